@@ -1,0 +1,1 @@
+"""Plain values: Platform, JobSpec, states, errors and units."""

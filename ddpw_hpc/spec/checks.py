@@ -1,0 +1,256 @@
+"""Checks for Platform's fields. Each takes a name and a value, and returns the value to keep."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from numbers import Integral, Real
+from typing import Any
+
+from .device import Device
+from .environment import RESERVED
+from .errors import PlatformError, did_you_mean
+from .retry import Retry
+from .units import parse_gib, parse_seconds
+
+Check = Callable[[str, Any], Any]
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+_OWN_DIRECTIVES = {
+    "nodes": "Use n_nodes.",
+    "output": "Use console_logs for a copy of the logs.",
+    "error": "Use console_logs for a copy of the logs.",
+    "open-mode": "Logs are kept per attempt.",
+    "array": "Use map() or `ddpw sweep`.",
+    "wrap": "Use `ddpw submit -- COMMAND`.",
+    "wait": "Use run() or job.wait().",
+    "test-only": "Use `ddpw script` to see what would be submitted.",
+}
+
+
+def refuse(field: str, wanted: str, value: object, hint: str = "") -> PlatformError:
+    return PlatformError(f"{field} must be {wanted}, not {value!r}.{hint}")
+
+
+def whole(least: int, most: int | None = None) -> Check:
+    wanted = (
+        f"a whole number from {least} to {most}" if most else f"a whole number, {least} or more"
+    )
+
+    def check(field: str, value: Any) -> int:
+        spelt = isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]+\s*", value)
+        if not spelt and (isinstance(value, bool) or not isinstance(value, Integral)):
+            raise refuse(field, wanted, value)
+        if int(value) < least or (most is not None and int(value) > most):
+            raise refuse(field, wanted, value)
+        return int(value)
+
+    return check
+
+
+def one_of(*choices: str) -> Check:
+    def check(field: str, value: Any) -> str:
+        if isinstance(value, str) and value.lower() in choices:
+            return value.lower()
+        hint = did_you_mean(str(value).lower(), choices)
+        raise refuse(field, f"one of {', '.join(choices)}", value, hint)
+
+    return check
+
+
+def _amount(field: str, value: Any, parse: Callable[[str], float], wanted: str) -> float:
+    try:
+        number = parse(value) if isinstance(value, str) else value
+    except ValueError:
+        raise refuse(field, wanted, value) from None
+    if isinstance(number, bool) or not isinstance(number, Real):
+        raise refuse(field, wanted, value)
+    amount = float(number)
+    if not math.isfinite(amount) or amount < 0:
+        raise refuse(field, wanted, value)
+    return int(amount) if amount.is_integer() else amount
+
+
+def memory(field: str, value: Any) -> float:
+    return _amount(field, value, parse_gib, "a number of GiB, or a size such as '64G' or '512M'")
+
+
+def duration(unit: int) -> Check:
+    name = "minutes" if unit == 60 else "seconds"
+    wanted = f"a positive number of {name}, or a duration such as '90m' or '1-12:00:00'"
+
+    def check(field: str, value: Any) -> float:
+        given = value.total_seconds() / unit if isinstance(value, timedelta) else value
+        amount = _amount(field, given, lambda text: parse_seconds(text, unit) / unit, wanted)
+        if amount == 0:
+            raise refuse(field, wanted, value, " Leave it out for no limit.")
+        return amount
+
+    return check
+
+
+def line(field: str, value: Any) -> str:
+    """Text that may land in an #SBATCH directive, where a newline would start a command."""
+    if not isinstance(value, str) or not value.strip():
+        raise refuse(field, "some text", value)
+    if _CONTROL_CHARACTER.search(value):
+        raise refuse(field, "one line, with no newline or other control character", value)
+    return str(value)
+
+
+def path(field: str, value: Any) -> str:
+    return line(field, os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def flag(field: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise refuse(field, "True or False", value)
+    return value
+
+
+def function(field: str, value: Any) -> Any:
+    if not callable(value):
+        raise refuse(field, "a function", value)
+    return value
+
+
+def device(field: str, value: Any) -> Device:
+    return value if isinstance(value, Device) else Device.from_str(str(value))
+
+
+def source(field: str, value: Any) -> bool | str:
+    return value if isinstance(value, bool) else path(field, value)
+
+
+def _several(field: str, value: Any, wanted: str) -> list[Any]:
+    if isinstance(value, str):
+        return [value]
+    if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
+        raise refuse(field, wanted, value)
+    return list(value)
+
+
+def shell_lines(field: str, value: Any) -> list[str]:
+    lines = _several(field, value, "a shell command or a list of them")
+    if not all(isinstance(item, str) and "\0" not in item for item in lines):
+        raise refuse(field, "a shell command or a list of them", value)
+    return [item.replace("\r\n", "\n") for item in lines]
+
+
+def modules(field: str, value: Any) -> list[str]:
+    names = _several(field, value, "a list of module names")
+    for name in names:
+        if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
+            raise refuse(field, "a list of module names, such as ['pandas']", value)
+    return names
+
+
+def _variable(field: str, name: Any) -> str:
+    if not isinstance(name, str) or not _VARIABLE.fullmatch(name):
+        raise PlatformError(
+            f"{field} has {name!r}, which is not a variable's name. Use letters, digits and _."
+        )
+    if name in RESERVED:
+        hint = f"Use {name.lower()}." if name.startswith("MASTER_") else "Leave it out."
+        raise PlatformError(f"{field} cannot set {name}: ddpw sets it for each rank. {hint}")
+    return name
+
+
+def environment(field: str, value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise refuse(field, "a dict of names and values", value)
+    checked = {}
+    for name, item in value.items():
+        text = os.fspath(item) if isinstance(item, os.PathLike) else item
+        if not isinstance(text, str | Real) or "\0" in str(text):
+            raise refuse(f"{field}[{name!r}]", "text or a number", item)
+        checked[_variable(field, name)] = str(text)
+    return checked
+
+
+def secrets(field: str, value: Any) -> dict[str, str]:
+    """References only. No message here repeats a value, which may be the secret itself."""
+    if not isinstance(value, Mapping):
+        value = {name: f"env://{name}" for name in _several(field, value, "a list or a dict")}
+    for name, reference in value.items():
+        if not isinstance(name, str) or not _VARIABLE.fullmatch(name):
+            raise PlatformError(f"{field} takes the names of variables, not their values.")
+        _variable(field, name)
+        if not isinstance(reference, str) or not re.fullmatch(r"(env|file)://.+", reference):
+            raise PlatformError(
+                f"{field}[{name!r}] must be a reference, 'env://VARIABLE' or 'file://PATH', "
+                "and never the secret itself."
+            )
+    return dict(value)
+
+
+def directives(field: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise refuse(field, "a dict of sbatch options", value)
+    checked = {}
+    for key, item in value.items():
+        if not isinstance(key, str) or not re.fullmatch(r"(--)?[A-Za-z][\w-]+", key, re.ASCII):
+            raise PlatformError(
+                f"{field} has {key!r}, which is not the long name of an sbatch option, "
+                "such as 'mail-type'."
+            )
+        option = option_name(key)
+        if option in _OWN_DIRECTIVES:
+            raise PlatformError(f"{field} cannot set {key!r}. {_OWN_DIRECTIVES[option]}")
+        if isinstance(item, list | tuple):
+            item = ",".join(map(str, item))
+        plain = item is None or item == "" or isinstance(item, bool | int | float)
+        checked[key] = item if plain else path(f"{field}[{key!r}]", item)
+    return checked
+
+
+def option_name(key: str) -> str:
+    """sbatch's own spelling of `mail_type` or `--mail-type`."""
+    return key.removeprefix("--").replace("_", "-")
+
+
+def groups(field: str, value: Any) -> list[list[int]]:
+    wanted = "None, or a list of lists of ranks such as [[0, 1], [2, 3]]"
+    checked = []
+    for group in _several(field, value, wanted):
+        if isinstance(group, str) or not isinstance(group, Iterable):
+            raise refuse(field, wanted, value)
+        checked.append([whole(0)(f"Each rank in {field}", rank) for rank in group])
+    if not all(checked):
+        raise refuse(field, "free of empty groups", value)
+    return checked
+
+
+def groups_cover(layout: list[list[int]], world_size: int) -> None:
+    fix = f"Put each rank from 0 to {world_size - 1} in exactly one group."
+    seen: set[int] = set()
+    for rank in (rank for group in layout for rank in group):
+        if rank in seen:
+            raise PlatformError(f"ipc_groups overlap: rank {rank} is there twice. {fix}")
+        if rank >= world_size:
+            raise PlatformError(
+                f"ipc_groups has rank {rank}, but the world size is {world_size}. {fix}"
+            )
+        seen.add(rank)
+    if layout and (missing := sorted(set(range(world_size)) - seen)):
+        raise PlatformError(f"ipc_groups leaves out rank {missing[0]}. {fix}")
+
+
+def retry(field: str, value: Any) -> Retry:
+    if isinstance(value, Retry):
+        return value
+    if isinstance(value, Mapping) and set(value) <= {"max_attempts", "on"}:
+        return Retry(**value)
+    return Retry(whole(0)(field, value) + 1)
+
+
+def jobs(field: str, value: Any) -> list[str]:
+    several = isinstance(value, list | tuple | set)
+    ids = [getattr(job, "id", job) for job in (value if several else [value])]
+    if not all(isinstance(job, str | int) and not isinstance(job, bool) for job in ids):
+        raise refuse(field, "a list of jobs or of their ids", value)
+    return [str(job) for job in ids]

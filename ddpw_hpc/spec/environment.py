@@ -1,0 +1,48 @@
+"""The environment variables that ddpw_hpc sets in a job."""
+
+from collections.abc import Mapping
+
+TORCHRUN_VARIABLES = frozenset(
+    {
+        "RANK",
+        "LOCAL_RANK",
+        "WORLD_SIZE",
+        "LOCAL_WORLD_SIZE",
+        "GROUP_RANK",
+        "GROUP_WORLD_SIZE",
+        "NODE_RANK",
+        "ROLE_RANK",
+        "ROLE_NAME",
+        "ROLE_WORLD_SIZE",
+        "MASTER_ADDR",
+        "MASTER_PORT",
+        "TORCHELASTIC_RESTART_COUNT",
+        "TORCHELASTIC_MAX_RESTARTS",
+        "TORCHELASTIC_RUN_ID",
+        "TORCHELASTIC_USE_AGENT_STORE",
+        "TORCHELASTIC_ERROR_FILE",
+    }
+)
+OWN_VARIABLES = frozenset(
+    {
+        "DDPW_JOB_ID",
+        "DDPW_ATTEMPT",
+        "DDPW_OUTPUT_DIR",
+        "DDPW_CHECKPOINT_DIR",
+        "DDPW_ACCELERATOR",
+        "DDPW_DEVICE",
+        "DDPW_COMM_BACKEND",
+        "DDPW_TRIAL",
+        "DDPW_BOARD",
+        "DDPW_THREADS",
+    }
+)
+RESERVED = TORCHRUN_VARIABLES | OWN_VARIABLES
+
+
+def without_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment less what a surrounding job of ours put there."""
+    clean = {name: value for name, value in environment.items() if name not in RESERVED}
+    if environment.get("DDPW_THREADS") == environment.get("OMP_NUM_THREADS"):
+        clean.pop("OMP_NUM_THREADS", None)
+    return clean

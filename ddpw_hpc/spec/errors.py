@@ -1,0 +1,66 @@
+"""Every error that ddpw_hpc raises on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+class DdpwError(Exception):
+    """The base of all our errors. Its message is meant to be shown as it is."""
+
+
+class PlatformError(DdpwError, ValueError):
+    """A Platform, or something given with it, is not valid."""
+
+
+class JobNotFoundError(DdpwError, LookupError):
+    """No job, or more than one, answers to an id, prefix, name or Slurm id."""
+
+
+class WaitTimeoutError(DdpwError, TimeoutError):
+    """The caller's own wait ran out. The job goes on."""
+
+
+class StoreError(DdpwError):
+    """A job folder cannot be read or written."""
+
+
+class UnschedulableError(DdpwError):
+    """No target can run the job. `reasons` says why, by target."""
+
+    def __init__(self, reasons: Mapping[str, str]) -> None:
+        super().__init__(dict(reasons))
+        self.reasons = dict(reasons)
+
+    def __str__(self) -> str:
+        return "\n".join(f"Cannot run on {name!r}: {why}" for name, why in self.reasons.items())
+
+
+class RemoteError(DdpwError):
+    """A job did not complete. The task's own exception, if any, is `__cause__`."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        rank: int | None = None,
+        host: str | None = None,
+        traceback: str = "",
+        job: Any = None,
+    ) -> None:
+        super().__init__(message)
+        self.rank = rank
+        self.host = host
+        self.traceback = traceback
+        self.job = job
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, with a leading space; empty if none is near."""
+    import difflib
+
+    options = list(choices)
+    near = difflib.get_close_matches(word, options, n=1, cutoff=0.6)
+    near = near or [option for option in options if len(word) > 2 and word in option]
+    return f" Did you mean {near[0]!r}?" if near else ""

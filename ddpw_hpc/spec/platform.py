@@ -1,0 +1,253 @@
+"""Platform: where a task runs, and with what."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from . import checks
+from .device import Device
+from .errors import PlatformError, did_you_mean
+from .messages import plural
+from .retry import Retry
+
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+ARGUMENT_PREFIX = "platform_"
+_ACCELERATORS = {"cpu": Device.CPU, "cuda": Device.GPU, "rocm": Device.GPU, "mps": Device.MPS}
+
+
+def _field(check: checks.Check, default: Any = None) -> Any:
+    if callable(default):
+        return dataclasses.field(default_factory=default, metadata={"check": check})
+    return dataclasses.field(default=default, metadata={"check": check})
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Platform:
+    """Resources and settings for a job. Every field is optional, and None means unset.
+
+    The annotations give the type that a field reads back as. Sizes, durations, counts and devices
+    may also be given as text. The fields up to `upon_finish` are in DDPW's order.
+    """
+
+    name: str | None = _field(checks.line)
+    """The job's name. By default, that of the function, script or program."""
+    device: Device = _field(checks.device, Device.AUTO)
+    """`auto`, `cpu`, `gpu`, `mps` or `slurm`."""
+    partition: str | None = _field(checks.line)
+    """The Slurm partition."""
+    n_nodes: int = _field(checks.whole(1), 1)
+    """Nodes. On this machine, several are rehearsed as several agents."""
+    n_gpus_per_node: int = _field(checks.whole(0), 0)
+    """GPUs on each node. One by default for `gpu` and `slurm`."""
+    n_cpus_per_node: int | None = _field(checks.whole(1))
+    """CPUs on each node, divided among its ranks."""
+    mem_per_node: float | None = _field(checks.memory)
+    """Memory on each node, in GiB. To Slurm, 0 means all of it."""
+    spawn_method: str | None = _field(checks.one_of("fork", "spawn", "forkserver"))
+    """`spawn` gives each rank a fresh interpreter. Otherwise ranks are forked where safe."""
+    ipc_protocol: str = _field(checks.one_of("tcp", "file"), "tcp")
+    """How the ranks of a wrapped task find each other."""
+    master_addr: str | None = _field(checks.path)
+    """Where ranks reach the first node. Found by default."""
+    master_port: int | None = _field(checks.whole(1, 65535))
+    """The rendezvous port. A free one by default."""
+    ipc_groups: list[list[int]] | None = _field(checks.groups, list)
+    """None: no process group. Empty: one for all ranks. Otherwise the ranks of each subgroup."""
+    backend: str | None = _field(checks.line)
+    """The torch.distributed backend. By default NCCL for GPU tensors and gloo for CPU tensors."""
+    seed: int = _field(checks.whole(0, 2**32 - 1), 1889)
+    """Always applied under `@wrapper`; elsewhere only when it was given."""
+    timeout_min: float | None = _field(checks.duration(60))
+    """The length of the Slurm allocation, in minutes."""
+    slurm_additional_parameters: dict[str, Any] = _field(checks.directives, dict)
+    """More sbatch options, by long name. True is a bare flag; False and None leave one out."""
+    console_logs: str | None = _field(checks.path)
+    """A folder that gets a copy of each rank's log."""
+    verbose: bool = _field(checks.flag, True)
+    """Whether to announce jobs on standard error."""
+    upon_finish: Callable[[], object] | None = _field(checks.function)
+    """Called once after the task succeeds."""
+    accelerator: str | None = _field(checks.one_of(*_ACCELERATORS))
+    """`cpu`, `cuda`, `rocm` or `mps`. It sets `device`."""
+    target: str = _field(checks.line, "local")
+    """`local` or `slurm`."""
+    gpu_type: str | None = _field(checks.line)
+    """The site's name for a kind of GPU, such as `a100`."""
+    n_procs_per_node: int = _field(checks.whole(1), 1)
+    """Ranks on each node. By default one for each GPU, or one."""
+    timeout_seconds: float | None = _field(checks.duration(1))
+    """A limit on the task, from its start, on every target."""
+    account: str | None = _field(checks.line)
+    """The Slurm account."""
+    qos: str | None = _field(checks.line)
+    """The Slurm quality of service."""
+    constraint: str | None = _field(checks.line)
+    """Features that the nodes must have."""
+    template: str | None = _field(checks.path)
+    """A Jinja template for the batch script."""
+    setup: list[str] = _field(checks.shell_lines, list)
+    """Bash commands to run first. One that fails fails the job."""
+    env: dict[str, str] = _field(checks.environment, dict)
+    """Variables to set, after `setup`. They are stored in the job folder."""
+    secrets: dict[str, str] = _field(checks.secrets, dict)
+    """Variables whose values are looked up on the node, never stored, and masked in logs."""
+    interpreter: str | None = _field(checks.path)
+    """The Python that runs the task. By default the caller's, or the one that `setup` activates."""
+    source: bool | str = _field(checks.source, True)
+    """True: snapshot the project. A folder: run in a copy of it. False: run in place."""
+    preload: list[str] = _field(checks.modules, list)
+    """Libraries to import once on each node, before the ranks are forked."""
+    retry: Retry | None = _field(checks.retry)
+    """A number of further attempts, or a Retry. By default lost nodes and preemption continue."""
+    after: list[str] = _field(checks.jobs, list)
+    """Jobs that must complete first."""
+    stop_notice: float = _field(checks.duration(1), 120)
+    """Seconds before a time limit at which `should_stop()` turns true; at most a quarter of it."""
+    hang_timeout: float | None = _field(checks.duration(1))
+    """Seconds without output or a heartbeat after which the attempt fails."""
+
+    def __init__(self, *args: Any, **fields: Any) -> None:
+        if len(args) > len(_FIELDS) or any(name in fields for name in list(_FIELDS)[: len(args)]):
+            raise PlatformError("Platform got a field twice. Give its fields by name.")
+        given = _checked({**dict(zip(_FIELDS, args, strict=False)), **fields})
+        values = {name: _default(field) for name, field in _FIELDS.items()} | given
+        values |= _implied(given)
+        vars(self).update(values, _given=given)
+        if self.ipc_groups:
+            checks.groups_cover(self.ipc_groups, self.world_size)
+        if both := sorted(set(self.env) & set(self.secrets)):
+            raise PlatformError(f"{both[0]} is in both env and secrets. Keep it in secrets alone.")
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in given_fields(self).items())
+        return f"Platform({fields})"
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.device, self.target, self.world_size))
+
+    def replace(self, **changes: Any) -> Platform:
+        """A copy with other fields. Defaults that depend on them are worked out again."""
+        kept = given_fields(self)
+        if self.device is Device.SLURM and changes.get("target") == "local":
+            del kept["device"]
+            kept["n_gpus_per_node"] = self.n_gpus_per_node
+        if "device" in changes:
+            kept.pop("accelerator", None)
+        elif "accelerator" in changes and self.device is not Device.SLURM:
+            kept.pop("device", None)
+        return Platform(**(kept | changes))
+
+    @property
+    def world_size(self) -> int:
+        """Ranks on all nodes together."""
+        return self.n_nodes * self.n_procs_per_node
+
+    @property
+    def requires_ipc(self) -> bool:
+        """Whether there are several ranks, and a process group for them."""
+        return self.world_size > 1 and self.ipc_groups is not None
+
+    def print(self) -> None:
+        """Write a summary to standard output."""
+        rows = {"Resources": summary(self), "World size": self.world_size, "seed": self.seed}
+        for name, value in (rows | given_fields(self)).items():
+            shown = value.value if isinstance(value, Device) else value
+            sys.stdout.write(f"{name + ':':<20} {shown}\n")
+
+    @staticmethod
+    def from_args(args: Namespace) -> Platform:
+        """The Platform in the flags that `argparser.inject_platform_args` added."""
+        ours = {k: v for k, v in vars(args).items() if k.startswith(ARGUMENT_PREFIX)}
+        return Platform(**{k.removeprefix(ARGUMENT_PREFIX): v for k, v in ours.items()})
+
+
+_FIELDS = {field.name: field for field in dataclasses.fields(Platform)}
+
+
+def _default(field: dataclasses.Field[Any]) -> Any:
+    factory = field.default_factory
+    return field.default if factory is dataclasses.MISSING else factory()
+
+
+def _checked(fields: Mapping[str, Any]) -> dict[str, Any]:
+    given = {}
+    for name, value in fields.items():
+        if name not in _FIELDS:
+            raise PlatformError(f"Platform has no field {name!r}.{did_you_mean(name, _FIELDS)}")
+        if value is not None:
+            given[name] = _FIELDS[name].metadata["check"](name, value)
+        elif name in ("ipc_groups", "verbose"):  # For these two, None means "off".
+            given[name] = None if name == "ipc_groups" else False
+    return given
+
+
+def _implied(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields whose value depends on others."""
+    device, accelerator = given.get("device", Device.AUTO), given.get("accelerator")
+    gpus, target = given.get("n_gpus_per_node"), given.get("target")
+    kind = _ACCELERATORS.get(accelerator or "")
+    allowed = (Device.CPU, Device.GPU) if device is Device.SLURM else (device,)
+    if kind and device is not Device.AUTO and kind not in allowed:
+        raise PlatformError(
+            f"device={device.value!r} contradicts accelerator={accelerator!r}. Give one of them."
+        )
+    if device is Device.AUTO:
+        asked = gpus or (gpus is None and "gpu_type" in given)
+        device = kind or (Device.GPU if asked else Device.CPU)
+    if gpus is None:
+        gpus = int(device in (Device.GPU, Device.SLURM) and kind is not Device.CPU)
+    if gpus == 0 and Device.GPU in (device, kind):
+        raise PlatformError(
+            "A GPU job needs n_gpus_per_node of 1 or more, not 0. For CPUs, use device='cpu'."
+        )
+    if device is Device.SLURM and target == "local":
+        raise PlatformError("device='slurm' contradicts target='local'. Give one of them.")
+    return {
+        "device": device,
+        "n_gpus_per_node": gpus,
+        "target": target or ("slurm" if device is Device.SLURM else "local"),
+        "n_procs_per_node": given.get("n_procs_per_node", max(gpus, 1)),
+    }
+
+
+def given_fields(platform: Platform) -> dict[str, Any]:
+    """The fields that were set, as opposed to left at their defaults."""
+    return dict(vars(platform)["_given"])
+
+
+def to_json(platform: Platform) -> dict[str, Any]:
+    """The given fields as plain data. `upon_finish` travels in the payload instead."""
+    fields = given_fields(platform)
+    fields.pop("upon_finish", None)
+    if "device" in fields:
+        fields["device"] = fields["device"].value
+    if "retry" in fields:
+        fields["retry"] = dataclasses.asdict(fields["retry"])
+    return fields
+
+
+def device_type(platform: Platform) -> str:
+    """What ranks compute on, as `torch.device` spells it."""
+    if platform.device is Device.SLURM:
+        return "cuda" if platform.n_gpus_per_node and platform.accelerator != "cpu" else "cpu"
+    return "cuda" if platform.device is Device.GPU else platform.device.value
+
+
+def comm_backend(platform: Platform) -> str:
+    # NCCL refuses two ranks on one GPU.
+    own_gpus = platform.n_procs_per_node <= platform.n_gpus_per_node
+    on_nccl = device_type(platform) == "cuda" and own_gpus
+    return platform.backend or ("cpu:gloo,cuda:nccl" if on_nccl else "gloo")
+
+
+def summary(platform: Platform) -> str:
+    nodes = f" on {platform.n_nodes} nodes" if platform.n_nodes > 1 else ""
+    return (
+        f"{plural(platform.world_size, 'rank')}{nodes} ({device_type(platform)}, {platform.target})"
+    )

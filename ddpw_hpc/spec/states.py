@@ -1,0 +1,23 @@
+"""The states of a job."""
+
+from enum import Enum
+
+
+class State(str, Enum):
+    """Equal to its own lower-case name: `job.state == "running"`."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    UNKNOWN = "unknown"
+    """The job's target cannot be reached now. The job may well be running."""
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (State.PENDING, State.RUNNING, State.UNKNOWN)
