@@ -1,0 +1,1 @@
+"""The job folder's format, and source snapshots."""

@@ -1,0 +1,220 @@
+"""Every path in a job folder. docs/architecture.md describes the format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from ..spec.errors import PlatformError, StoreError
+from ..spec.platform import Platform
+from . import records
+from .schema import Arrival, Begin, Done, End, Failure, Handle, Manifest, Submission, Usage
+
+R = TypeVar("R")
+
+
+def numbered(names: list[str], prefix: str, suffix: str = "") -> list[int]:
+    """The sorted N of all names like `prefix-N.suffix`."""
+    ours = (name for name in names if name.startswith(f"{prefix}-") and name.endswith(suffix))
+    numbers = (name[len(prefix) + 1 : len(name) - len(suffix)] for name in ours)
+    return sorted(int(number) for number in numbers if number.isdecimal())
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def names(self) -> list[str]:
+        return records.names_in(self.path)
+
+    def read(self, name: str, kind: type[R]) -> R | None:
+        return records.read(self.path / name, kind) if name in self.names() else None
+
+    def by_node(self, prefix: str, kind: type[R]) -> dict[int, R]:
+        nodes = numbered(self.names(), prefix, ".json")
+        found = {node: records.read(self.path / f"{prefix}-{node}.json", kind) for node in nodes}
+        return {node: record for node, record in found.items() if record is not None}
+
+    def end(self) -> End | None:
+        return self.read("end.json", End)
+
+    def conclude(self, end: End, *, durable: bool = True) -> End:
+        """Record the end, unless one is recorded already, and return the one that stands."""
+        if records.write_once(self.path / "end.json", end, durable=durable):
+            return end
+        return self.end() or end
+
+
+@dataclass(frozen=True)
+class Attempt(Folder):
+    """One start of all ranks. Nothing in it is shared with another attempt."""
+
+    number: int
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output"
+
+    @property
+    def setup_line(self) -> Path:
+        """Holds the `setup` command that is running, or that failed."""
+        return self.path / "setup.line"
+
+    @property
+    def setup_log(self) -> Path:
+        return self.path / "setup.log"
+
+    def log(self, rank: int) -> Path:
+        return self.path / f"rank-{rank}.log"
+
+    def logged_ranks(self) -> list[int]:
+        return numbered(self.names(), "rank", ".log")
+
+    def result(self, rank: int) -> Path:
+        """Absent for a rank that returned None."""
+        return self.path / f"result-{rank}.pkl"
+
+    def begin(self) -> Begin | None:
+        return self.read("begin.json", Begin)
+
+    def interruption(self) -> Failure | None:
+        """What Slurm said it was doing when it signalled the job."""
+        return self.read("interruption.json", Failure)
+
+    def arrivals(self) -> dict[int, Arrival]:
+        return self.by_node("node", Arrival)
+
+    def done(self) -> dict[int, Done]:
+        return self.by_node("done", Done)
+
+    def usage(self) -> dict[int, Usage]:
+        return self.by_node("usage", Usage)
+
+    def write(self, name: str, record: object) -> None:
+        records.write(self.path / f"{name}.json", record)
+
+    def mark(self, name: str) -> None:
+        records.mark(self.path / name)
+
+
+@dataclass(frozen=True)
+class Run(Folder):
+    """Attempts that follow one another until there is an end."""
+
+    def attempt(self, number: int) -> Attempt:
+        return Attempt(self.path / f"attempt-{number}", number)
+
+    def attempts(self) -> list[Attempt]:
+        return [self.attempt(number) for number in numbered(self.names(), "attempt")]
+
+    def last_attempt(self) -> Attempt | None:
+        return next(reversed(self.attempts()), None)
+
+    @property
+    def log(self) -> Path:
+        """The output of the batch script or the local supervisor, as opposed to the ranks'."""
+        return self.path / "batch.log"
+
+    def log_text(self, offset: int = 0) -> str:
+        """The end of that log, from `offset` at the earliest."""
+        try:
+            with open(self.log, "rb") as file:
+                file.seek(max(offset, file.seek(0, 2) - 65536))
+                return file.read().decode(errors="replace")
+        except OSError:
+            return ""
+
+
+@dataclass(frozen=True)
+class Launch(Run):
+    """One submission to a target. `ddpw retry` adds another to the same job."""
+
+    job: JobFolder
+    number: int
+
+    @property
+    def script(self) -> Path:
+        return self.path / "batch.sh"
+
+    @cached_property
+    def submission(self) -> Submission:
+        record = self.read("submission.json", Submission)
+        if record is None:
+            raise StoreError(f"The job folder {self.path} is damaged: submission.json is missing.")
+        return record
+
+    def handle(self) -> Handle | None:
+        return self.read("handle.json", Handle)
+
+    def adopt(self, handle: Handle) -> Handle:
+        """Record the handle, unless one is recorded already, and return the one that stands."""
+        records.write_once(self.path / "handle.json", handle)
+        return self.handle() or handle
+
+
+@dataclass(frozen=True)
+class JobFolder(Folder):
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def payload(self) -> Path:
+        return self.path / "payload.pkl"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def work(self) -> Path:
+        """The job's own copy of the snapshot, where it has one."""
+        return self.path / "work"
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        record = records.read(self.path / "job.json", Manifest)
+        if record is None:
+            raise StoreError(f"{self.path} is not a job folder: job.json is missing.")
+        return record
+
+    @cached_property
+    def platform(self) -> Platform:
+        try:
+            return Platform(**self.manifest.platform)
+        except PlatformError as error:
+            raise StoreError(
+                f"The record {self.path / 'job.json'} is damaged or from a newer release: {error}"
+            ) from None
+
+    def launch(self, number: int) -> Launch:
+        return Launch(self.path / f"launch-{number}", self, number)
+
+    def launches(self) -> list[Launch]:
+        return [self.launch(number) for number in numbered(self.names(), "launch")]
+
+    def current(self) -> Launch:
+        launches = self.launches()
+        if not launches:
+            raise StoreError(f"The job folder {self.path} is damaged or was removed.")
+        return launches[-1]
+
+    def attempts(self) -> list[Attempt]:
+        return [attempt for launch in self.launches() for attempt in launch.attempts()]
+
+    def add_launch(self, number: int, submission: Submission) -> Launch:
+        """Create a launch whole. Of two callers that ask for the same one, the second fails."""
+        launch = self.launch(number)
+        draft = records.temporary_name(launch.path)
+        with records.writing(launch.path):
+            draft.mkdir()
+            records.write(draft / "submission.json", submission)
+            draft.rename(launch.path)
+        return launch
+
+
+def launch_at(path: str | Path) -> Launch:
+    path = Path(path)
+    return JobFolder(path.parent).launch(int(path.name.removeprefix("launch-")))

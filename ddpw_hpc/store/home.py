@@ -1,0 +1,89 @@
+"""`$DDPW_HOME`: creating jobs in it, and finding them again."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..spec.errors import JobNotFoundError, StoreError, did_you_mean
+from . import records
+from .folder import JobFolder
+
+# Ids start with a letter, so that none can be taken for a Slurm id.
+_LETTERS = "abcdefghjkmnpqrstuvwxyz"
+_ALPHABET = _LETTERS + "23456789"
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @staticmethod
+    def default() -> Home:
+        return Home(Path(os.environ.get("DDPW_HOME") or "~/.ddpw").expanduser().resolve())
+
+    def area(self, name: str) -> Path:
+        """A subfolder that only its owner can enter: jobs hold pickles, which run as code."""
+        path = self.path / name
+        with records.writing(path):
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.mkdir(mode=0o700, exist_ok=True)
+        return path
+
+    def job(self, job_id: str) -> JobFolder:
+        return JobFolder(self.path / "jobs" / job_id)
+
+    def new_job(self) -> JobFolder:
+        """An empty folder. It counts as a job once it has a manifest and a launch."""
+        first, *rest = os.urandom(10)
+        name = _LETTERS[first % len(_LETTERS)] + "".join(
+            _ALPHABET[b % len(_ALPHABET)] for b in rest
+        )
+        path = self.area("jobs") / name
+        with records.writing(path):
+            path.mkdir(mode=0o700)
+        return JobFolder(path)
+
+    def folders(self) -> list[JobFolder]:
+        """Every job's folder, whether or not its submission got as far as a launch."""
+        names = records.names_in(self.path / "jobs")
+        return [self.job(name) for name in names if not name.startswith(".")]
+
+    def jobs(self) -> Iterator[JobFolder]:
+        """Jobs, newest first."""
+        for job in sorted(self.folders(), key=_submitted, reverse=True):
+            if job.launches():
+                yield job
+
+    def find(self, key: str) -> JobFolder:
+        """By id; else the newest job with that Slurm id or name; else by a unique prefix."""
+        if key.isalnum() and self.job(key).launches():
+            return self.job(key)
+        known, prefixed = [], []
+        for job in self.jobs():
+            with suppress(StoreError):  # A damaged job must not hide the others.
+                handles = [launch.handle() for launch in job.launches()] if key.isdecimal() else []
+                if any(h and h.slurm_id == key for h in handles) or job.manifest.name == key:
+                    return job
+                known += [job.manifest.name, job.id]
+            if key and job.id.startswith(key):
+                prefixed.append(job)
+        if len(prefixed) == 1:
+            return prefixed[0]
+        if prefixed:
+            ids = ", ".join(job.id for job in prefixed[:5])
+            raise JobNotFoundError(f"{key!r} starts {len(prefixed)} ids ({ids}). Give more of it.")
+        raise JobNotFoundError(
+            f"No job in {self.path} has the id, name or Slurm id {key!r}."
+            + (did_you_mean(key, known) or " `ddpw ls` lists them.")
+        )
+
+
+def _submitted(job: JobFolder) -> int:
+    try:
+        return (job.path / "job.json").stat().st_mtime_ns
+    except OSError:
+        return 0

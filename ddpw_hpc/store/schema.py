@@ -1,0 +1,208 @@
+"""The records in a job folder. A field added later needs a default, so that old folders open."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..spec.states import State
+
+
+@dataclass(frozen=True)
+class Code:
+    """Where a job's code is, and how to load it."""
+
+    root: str | None = None
+    """The project's folder on the caller's side."""
+    snapshot: str | None = None
+    """Its frozen copy. None runs in place."""
+    own_copy: bool = False
+    """Whether the job starts in its own copy of the snapshot."""
+    sys_path: list[str] = field(default_factory=list)
+    """What the caller had on `sys.path` beyond its interpreter's own folders."""
+    main_file: str | None = None
+    """The caller's script, if the payload refers to it by name."""
+    main_module: str | None = None
+    """Its name, if it was started with `python -m`."""
+    module_files: dict[str, str] = field(default_factory=dict)
+    """The files of project modules that the payload names."""
+    scripts: dict[str, str] = field(default_factory=dict)
+    """For a command: the project's files that it runs, by their position in it."""
+    own_modules: list[str] = field(default_factory=list)
+    """Top-level names that the project's own files answer to."""
+    preload: list[str] = field(default_factory=list)
+    """Modules that the task is seen to need, worth importing before the fork."""
+    fresh_because: str | None = None
+    """Why ranks need fresh interpreters, if they do."""
+    own_rendezvous: bool = False
+    """Whether the code picks a rendezvous port of its own."""
+    python: str | None = None
+    """The Python version that code sent by value was compiled for."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`job.json`: everything about a job that is fixed at submission."""
+
+    id: str
+    name: str
+    created: float
+    kind: str
+    platform: dict[str, Any]
+    argv: list[str]
+    """The command; for a function, the caller's `sys.argv`."""
+    cwd: str
+    python: str
+    """The caller's interpreter."""
+    runtime: str
+    """The copy of ddpw_hpc that runs the job."""
+    code: Code = field(metadata={"record": Code})
+    in_process: bool = False
+    """Whether it ran inside the caller, which stores neither code nor arguments."""
+
+
+@dataclass(frozen=True)
+class Process:
+    """A process, told apart from later ones with the same id."""
+
+    host: str
+    pid: int
+    birth: str
+
+
+@dataclass(frozen=True)
+class Submission:
+    """`submission.json`, written before the target is asked."""
+
+    created: float
+    first_attempt: int
+    caller: Process = field(metadata={"record": Process})
+    attached: bool = False
+    """Whether the job ends with its caller."""
+
+
+@dataclass(frozen=True)
+class Handle:
+    """`handle.json`: how the target knows the job."""
+
+    slurm_id: str | None = None
+    cluster: str | None = None
+    process: Process | None = field(default=None, metadata={"record": Process})
+    time: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Begin:
+    """`begin.json`: an attempt has its resources."""
+
+    time: float
+    deadline: float | None = None
+    """When the allocation ends."""
+    restarts: int = 0
+    """Slurm's count of requeues."""
+    log_offset: int = 0
+    """Where this attempt's part of the batch log starts."""
+    hosts: list[str] = field(default_factory=list)
+    """Slurm's names for the nodes, in order."""
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """`node-N.json`: an agent is up. The first node's says where the ranks meet."""
+
+    host: str
+    pid: int
+    addresses: list[str] = field(default_factory=list)
+    port: int = 0
+    store: bool = False
+    """Whether a TCPStore of ours listens on the port."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One thing that went wrong."""
+
+    kind: str
+    """`exception`, `exit`, `signal`, `peer`, `result`, `start`, `setup`, `hang`, `timeout`,
+    `memory`, `disk`, `killed`, `lost`, `preempted`, `cancelled` or `requeued`."""
+    message: str
+    time: float = field(default_factory=time.time)
+    rank: int | None = None
+    host: str | None = None
+    traceback: str = ""
+    exit_code: int = 1
+    exception: str | None = None
+    """The pickled exception, in base 64."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`usage-N.json`: what one node's processes have used so far."""
+
+    seconds: float = 0
+    cpu_seconds: float = 0
+    peak_memory: int = 0
+    """Resident bytes, added up over processes as Slurm does."""
+    gpu_utilisation: float | None = None
+    gpu_peak_memory: int | None = None
+    gpu_total_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    """`done-N.json`: one node's ranks have all ended."""
+
+    host: str
+    failures: list[Failure] = field(default_factory=list, metadata={"record": Failure})
+    finished: list[int] = field(default_factory=list)
+    """The ranks that ended well."""
+    requeue: bool = False
+    stopped: bool = False
+    """Whether the agent ended a rank that was still running."""
+    signalled: bool = False
+    """Whether the node got SIGTERM."""
+    calls: int = 0
+    """How often its ranks called `should_stop()`."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """`calls-N.json`: one node's calls of `should_stop()`. `pulse-N.json`: its signs of life."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """`stacks-REQUEST-N.json`: the Python stacks of one node's ranks."""
+
+    host: str
+    by_rank: dict[str, str]
+
+
+@dataclass(frozen=True)
+class End:
+    """`end.json`, of an attempt or of a whole run. The first one written stands."""
+
+    reason: str
+    """`completed`, `failed`, `timeout`, `preempted`, `worker_lost`, `requeued` or `cancelled`."""
+    failure: Failure | None = field(default=None, metadata={"record": Failure})
+    time: float = field(default_factory=time.time)
+    note: str = ""
+    """Why no further attempt followed, where one might have."""
+
+    @property
+    def state(self) -> State:
+        plain = self.reason in ("completed", "timeout", "cancelled")
+        return State(self.reason) if plain else State.FAILED
+
+    @property
+    def exit_code(self) -> int:
+        if self.failure is None:
+            return int(self.reason != "completed")
+        return {"timeout": 124, "cancelled": 130}.get(self.reason, self.failure.exit_code or 1)
+
+
+def cancelled(message: str) -> End:
+    return End("cancelled", Failure("cancelled", message))

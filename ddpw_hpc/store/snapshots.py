@@ -1,0 +1,129 @@
+"""Frozen copies of file trees, stored by content.
+
+Each distinct file is stored once under `objects/`, and a snapshot is a folder of hard links to
+those, named after the hash of its listing. An edit therefore costs one file's space.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import records
+from .home import Home
+from .tree import Tree
+
+LISTING = ".ddpw-listing.json"
+_DAY = 86400
+
+
+def snapshot(home: Home, tree: Tree) -> Path:
+    files = {name: tree.root / name for name in tree.files if name != LISTING}
+    return freeze(home, "snapshots", files, tree.links)
+
+
+def freeze(home: Home, area: str, files: Mapping[str, Path], links: Mapping[str, str]) -> Path:
+    objects = home.area("objects")
+    stored = {name: _store(source, objects) for name, source in files.items()}
+    listing = {name: digest for name, digest in stored.items() if digest}
+    text = json.dumps({"files": listing, "links": links}, sort_keys=True).encode()
+    folder = home.area(area) / hashlib.sha256(text).hexdigest()[:16]
+    with records.writing(folder):
+        if not _is_intact(folder, listing):
+            _assemble(folder, objects, listing, links, text)
+        os.utime(folder)  # `ddpw clean` spares what was used lately.
+    return folder
+
+
+def _store(source: Path, objects: Path) -> str | None:
+    """Hash and store the same bytes, so that an edit meanwhile is not filed under a wrong name."""
+    try:
+        content, executable = source.read_bytes(), source.stat().st_mode & 0o100
+    except FileNotFoundError:
+        return None
+    digest = hashlib.sha256(content).hexdigest()[:32] + ("x" if executable else "")
+    path, now = objects / digest, time.time()
+    stamp = (now, now // _DAY * _DAY)
+    if not _is_untouched(path):
+        with records.replacing(path) as file:
+            file.write(content)
+            file.flush()
+            os.fchmod(file.fileno(), 0o555 if executable else 0o444)
+            os.utime(file.fileno(), stamp)
+    elif path.stat().st_mtime != stamp[1]:
+        os.utime(path, stamp)  # Scratch file systems purge what looks old.
+    return digest
+
+
+def _is_untouched(path: Path) -> bool:
+    """Stored files are dated to midnight exactly, so one that a job wrote to shows."""
+    try:
+        return path.stat().st_mtime % _DAY == 0
+    except OSError:
+        return False
+
+
+def _is_intact(folder: Path, listing: Mapping[str, str]) -> bool:
+    return (folder / LISTING).exists() and all(_is_untouched(folder / name) for name in listing)
+
+
+def _assemble(
+    folder: Path, objects: Path, listing: Mapping[str, str], links: Mapping[str, str], text: bytes
+) -> None:
+    draft = records.temporary_name(folder)
+    try:
+        for parent in {(draft / name).parent for name in (*listing, *links, LISTING)}:
+            parent.mkdir(parents=True, exist_ok=True)
+        for name, digest in listing.items():
+            link_or_copy(objects / digest, draft / name)
+        for name, target in links.items():
+            (draft / name).symlink_to(target)
+        (draft / LISTING).write_bytes(text)
+        try:
+            draft.rename(folder)
+        except OSError:  # Another caller was first, or a job has changed files that are there.
+            for name in (*listing, LISTING):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(draft / name, folder / name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # Some file systems have no hard links, or none across folders.
+        shutil.copy2(source, destination)
+
+
+def working_copy(snapshot: Path, destination: Path) -> None:
+    """A copy that a job may change freely."""
+
+    def copy(source: str, target: str) -> None:
+        shutil.copy2(source, target)
+        os.chmod(target, os.stat(target).st_mode | 0o200)
+
+    with records.writing(destination):
+        caches = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(snapshot, destination, symlinks=True, ignore=caches, copy_function=copy)
+
+
+def additions(folder: Path) -> list[Path]:
+    """The files in a snapshot, or in a working copy of one, that a job created or changed."""
+    try:
+        listed = json.loads((folder / LISTING).read_bytes())["files"]
+    except (OSError, ValueError):
+        listed = {}
+    found = []
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        for path in (Path(parent, name) for name in names if name != LISTING):
+            original = str(path.relative_to(folder)) in listed and _is_untouched(path)
+            if not original and not path.is_symlink():
+                found.append(path)
+    return found
