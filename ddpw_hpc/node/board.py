@@ -1,0 +1,92 @@
+"""A few words of memory that an agent shares with its ranks.
+
+`should_stop()` must give every rank the same answer at the same call, at the cost of a memory read
+and with no process group. Each rank counts its calls here. To stop, the agent closes the gate and
+only then reads the counts, so no call beyond them has been answered. The agents swap their counts
+through the job folder, and all name the call after the highest.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_GATE, _STOP_AT, _HALT = 0, 1, 2
+_CALLS, _BEATS, _REQUEUE = 0, 1, 2
+_WORDS = 8  # One cache line for the agent and one for each rank.
+
+
+def _folder() -> Path:
+    return Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
+
+
+def remove_boards_of(agent: int) -> None:
+    for path in _folder().glob(f"ddpw-board-{agent}-*"):
+        with suppress(OSError):
+            path.unlink()
+
+
+class Board:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with open(path, "r+b") as file:
+            self._words = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+
+    @staticmethod
+    def create(ranks: int) -> Board:
+        # A file, so that a Python started by a shell script can find it too.
+        descriptor, path = tempfile.mkstemp(prefix=f"ddpw-board-{os.getpid()}-", dir=_folder())
+        os.write(descriptor, bytes(8 * _WORDS * (ranks + 1)))
+        os.close(descriptor)
+        return Board(path)
+
+    def _column(self, word: int) -> list[int]:
+        return self._words[_WORDS + word :: _WORDS].tolist()
+
+    # The rank's side.
+
+    def should_stop(self, local_rank: int) -> bool:
+        words, slot = self._words, _WORDS * (local_rank + 1) + _CALLS
+        words[slot] = call = words[slot] + 1
+        if not words[_GATE]:
+            return False
+        while not words[_STOP_AT]:
+            time.sleep(0.005)
+        return call >= words[_STOP_AT]
+
+    def beat(self, local_rank: int) -> None:
+        self._words[_WORDS * (local_rank + 1) + _BEATS] += 1
+
+    def ask_requeue(self, local_rank: int) -> None:
+        self._words[_WORDS * (local_rank + 1) + _REQUEUE] = 1
+
+    def is_halting(self) -> bool:
+        return bool(self._words[_HALT])
+
+    # The agent's side.
+
+    def halt(self) -> None:
+        """Say that the next SIGTERM is the agent's, and no mere warning from Slurm."""
+        self._words[_HALT] = 1
+
+    def close_gate(self) -> int:
+        """Hold further calls back. Returns the highest call that may have been answered."""
+        self._words[_GATE] = 1
+        time.sleep(0.002)  # Lets a count that another core has just written become visible.
+        return self.calls()
+
+    def calls(self) -> int:
+        return max(self._column(_CALLS))
+
+    def stop_at(self, call: int) -> None:
+        self._words[_STOP_AT] = call
+
+    def beats(self) -> int:
+        return sum(self._column(_BEATS))
+
+    def asked_requeue(self, local_rank: int) -> bool:
+        return bool(self._column(_REQUEUE)[local_rank])

@@ -1,0 +1,62 @@
+"""What an agent knows about its node, and shares with each gang of ranks that it starts."""
+
+from __future__ import annotations
+
+import os
+import socket
+from dataclasses import dataclass, field
+
+from ..store.folder import Attempt, Launch
+from ..store.schema import Failure
+from . import processes
+from .signals import Events
+from .usage import Meter
+from .variables import Master
+
+# Empty files in an attempt's folder.
+ABORT = "abort"
+"""Every node is to end its ranks now."""
+NOTICE = "notice"
+"""The allocation is about to end."""
+
+
+@dataclass
+class Node:
+    launch: Launch
+    attempt: Attempt
+    index: int
+    events: Events
+    meter: Meter
+    guard: int
+    """The process that started this agent."""
+    master: Master = field(default_factory=lambda: Master("", 0))
+    port: socket.socket | None = None
+    """On the first node, the socket that holds the master's port."""
+    fresh: bool = False
+    """Whether ranks get fresh interpreters."""
+    secrets: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def on_slurm(self) -> bool:
+        return "SLURM_STEP_ID" in os.environ and self.launch.job.platform.target != "local"
+
+    def abandoned(self) -> Failure | None:
+        """Why this agent must end on its own account, if it must."""
+        host = processes.host()
+        if os.getppid() != self.guard:
+            return Failure(
+                "killed", f"The process that guards the job on {host} was killed.", host=host
+            )
+        if self.events.terminations and not self.on_slurm:
+            return Failure(
+                "killed", f"The agent on {host} was told to end.", host=host, exit_code=143
+            )
+        return None
+
+    def called_off(self, names: list[str]) -> bool:
+        """Given what the attempt's folder holds: whether another process has ended the attempt."""
+        left = self.launch.names()
+        return ABORT in names or "end.json" in left or not left
+
+    def on_notice(self, names: list[str]) -> bool:
+        return NOTICE in names or bool(self.events.terminations)

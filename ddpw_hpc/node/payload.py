@@ -1,0 +1,94 @@
+"""A function and its arguments, as they travel to a node."""
+
+from __future__ import annotations
+
+import io
+import linecache
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from ..spec.errors import DdpwError
+from ..spec.messages import warn
+from ..store import pickles
+from ..store.folder import JobFolder
+from . import imports
+from .fingerprints import fingerprint
+
+
+@dataclass
+class Payload:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    upon_finish: Callable[[], object] | None = None
+
+
+@dataclass
+class Scope:
+    """What the function needs of its surroundings. It follows the Payload in the same file."""
+
+    sent: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """By module and name: values that importing the module again would not bring back."""
+    expected: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
+    """By module and name: the fingerprint of plain data that it should bring back, and a hint."""
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    """The lines of code that travels by value, for tracebacks."""
+
+
+def undecorated(module: str, qualified_name: str, depth: int) -> Any:
+    """The function under the decorators that now stand at its name."""
+    found = pickles.find_attribute(import_module(module), qualified_name)
+    for _ in range(depth):
+        found = found.__wrapped__
+    return found
+
+
+def python_version() -> str:
+    return f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+def load(job: JobFolder, trial_arguments: bytes | None, *, warnings: bool) -> Payload:
+    """Import the user's code and rebuild the call."""
+    code = job.manifest.code
+    if code.python not in (None, python_version()):
+        raise DdpwError(
+            f"The task was sent as bytecode for Python {code.python}, and {sys.executable} is "
+            f"{python_version()}. Use the same version, or make the task a top-level function in "
+            "a file with an `if __name__ == '__main__':` guard."
+        )
+    imports.importing_script = True
+    try:
+        if code.main_file:
+            script = imports.frozen(job, code.main_file)
+            imports.import_script(script, pickles.REIMPORTED_MAIN, code.main_module)
+        for name, path in code.module_files.items():
+            imports.import_file(name, imports.frozen(job, path))
+        with open(job.payload, "rb") as file:
+            reader = pickles.Unpickler(file)
+            payload: Payload = reader.load()
+            scope: Scope = reader.load()
+        if trial_arguments is not None:
+            payload.args, payload.kwargs = pickles.Unpickler(io.BytesIO(trial_arguments)).load()
+    finally:
+        imports.importing_script = False
+    for filename, lines in scope.sources.items():
+        linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
+    for (module, name), value in scope.sent.items():
+        setattr(import_module(module), name, value)
+    for (module, name), expected in scope.expected.items() if warnings else ():
+        _compare(module, name, *expected)
+    return payload
+
+
+def _compare(module: str, name: str, digest: str, shown: str) -> None:
+    found = pickles.find_attribute(import_module(module), name)
+    if fingerprint(found) != digest:
+        label = name if module in pickles.MAIN_NAMES else f"{module}.{name}"
+        warn(
+            f"the global {label} is {found!r:.200} here but had {shown} in the caller, because "
+            "its module was imported again. If the task needs the caller's value, pass it as an "
+            "argument."
+        )

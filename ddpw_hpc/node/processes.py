@@ -1,0 +1,135 @@
+"""Finding, identifying and ending processes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from ..store.schema import Process
+
+HAS_PROC = os.path.exists("/proc/self/stat")
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def host() -> str:
+    return os.uname().nodename
+
+
+def stat(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat from the state on; nothing for a process that is gone."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].decode().split()
+    except OSError:
+        return []
+
+
+def identify(pid: int) -> Process:
+    fields = stat(pid)
+    return Process(host(), pid, fields[19] if fields else "")
+
+
+def is_alive(process: Process) -> bool:
+    """For a process of this host."""
+    if HAS_PROC:
+        fields = stat(process.pid)
+        return bool(fields) and fields[0] != "Z" and fields[19] == process.birth
+    try:
+        os.kill(process.pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of any descendant whose own parent ends, so that none slips away."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def descendants() -> list[int]:
+    if not HAS_PROC:
+        with suppress(ImportError):
+            import psutil
+
+            return [child.pid for child in psutil.Process().children(recursive=True)]
+        return []
+    children = defaultdict(list)
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        if fields := stat(pid):
+            children[int(fields[1])].append(pid)
+    found = list(children[os.getpid()])
+    for pid in found:
+        found += children[pid]
+    return found
+
+
+def send(pid: int, number: int) -> None:
+    """Signal a process, or with a negative id its group, if it is still there."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of ended children (negative for a signal), and whether any is left."""
+    codes: dict[int, int] = {}
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return codes, False
+        if pid == 0:
+            return codes, True
+        codes[pid] = os.waitstatus_to_exitcode(status)
+
+
+def end_descendants(grace: float = 0.0) -> None:
+    """Kill all that is left below this process, after `grace` seconds to end by itself."""
+    start = time.monotonic()
+    # A process stuck in a driver outlasts SIGKILL; waiting for it would hide the job's result.
+    while reap()[1] and time.monotonic() < start + grace + 5:
+        if time.monotonic() >= start + grace:
+            for pid in descendants():
+                send(pid, signal.SIGKILL)
+        time.sleep(0.005)
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def runs(pid: int, argument: str) -> bool:
+    """Whether a process is still one that was started with this argument."""
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as file:
+            return os.fsencode(argument) in file.read().split(b"\0")
+    except OSError:
+        return False
+
+
+def cpu_count() -> int:
+    """The CPUs that this process may run on."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def is_this_process(process: Process) -> bool:
+    return process == identify(os.getpid())
