@@ -1,0 +1,110 @@
+"""This machine."""
+
+from __future__ import annotations
+
+import os
+import platform as system
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+from ..keepalive import gpus
+from ..node import main, processes, supervisor
+from ..node.signals import NUDGE
+from ..spec.environment import without_outer_job
+from ..spec.errors import UnschedulableError
+from ..spec.messages import plural, warn
+from ..spec.platform import Platform, device_type
+from ..spec.states import State
+from ..spec.units import GIB, show_bytes
+from ..store import records
+from ..store.folder import Launch
+from ..store.schema import Handle, Process
+from . import scripts
+from .protocol import Report, never_arrived, state_by_folder
+
+_children: list[subprocess.Popen[bytes]] = []
+"""The supervisors that this process started and has yet to reap."""
+
+
+def _reap() -> None:
+    _children[:] = [child for child in _children if child.poll() is None]
+
+
+def _refusal(platform: Platform) -> str | None:
+    kind, wanted = device_type(platform), platform.n_nodes * platform.n_gpus_per_node
+    if kind == "mps" and (sys.platform, system.machine()) != ("darwin", "arm64"):
+        return "device='mps' needs a Mac with Apple silicon. Use device='cpu'."
+    if kind == "cuda" and (found := len(gpus.visible())) < wanted:
+        fewer = f"Ask for at most {found} in all, or use" if found else "Use"
+        return (
+            f"{plural(wanted, 'GPU')} asked for (n_gpus_per_node={platform.n_gpus_per_node}, "
+            f"n_nodes={platform.n_nodes}), and this machine has {found}{gpus.describe_mask()}. "
+            f"{fewer} device='cpu' to rehearse on CPUs, or target='slurm'."
+        )
+    python = platform.interpreter and os.path.expanduser(platform.interpreter)
+    if python and not platform.setup and not shutil.which(python, path=platform.env.get("PATH")):
+        return f"interpreter={platform.interpreter!r} is not a program on this machine."
+    return None
+
+
+class Local:
+    def check(self, platform: Platform) -> None:
+        if reason := _refusal(platform):
+            raise UnschedulableError({"local": reason})
+        cpus, has = platform.n_nodes * (platform.n_cpus_per_node or 0), processes.cpu_count()
+        if cpus > has:
+            warn(f"{cpus} CPUs were asked for, and this machine has {has}. Running all the same.")
+        memory = platform.n_nodes * (platform.mem_per_node or 0) * GIB
+        if memory > (has := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+            warn(
+                f"{show_bytes(memory)} of memory was asked for, and this machine has "
+                f"{show_bytes(has)}. Running all the same."
+            )
+
+    def start(self, launch: Launch) -> None:
+        platform = launch.job.platform
+        if platform.setup or platform.interpreter:
+            scripts.save(launch, scripts.render(launch, "local", "agent"))
+        with records.writing(launch.log), open(launch.log, "ab") as log:
+            process = subprocess.Popen(
+                main.command(launch, "supervise"),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=launch.job.manifest.cwd,
+                env=without_outer_job(os.environ),
+                start_new_session=True,  # Ctrl-C and a closed terminal are for the caller.
+            )
+        _children.append(process)
+        launch.adopt(Handle(process=processes.identify(process.pid)))
+
+    def poll(self, launch: Launch, *, fresh: bool) -> Report:
+        _reap()
+        process = _supervisor(launch)
+        if process and process.host != processes.host():
+            return Report(
+                State.UNKNOWN, f"It was started on {process.host}, and this is {processes.host()}."
+            )
+        end = supervisor.vanished(launch) if process else never_arrived(launch)
+        return Report.of(end) if end else Report(state_by_folder(launch))
+
+    def stop(self, launch: Launch) -> None:
+        process = _supervisor(launch)
+        if process and self.holds(launch):
+            processes.send(process.pid, NUDGE if launch.end() else signal.SIGTERM)
+        deadline = time.monotonic() + 15
+        while self.holds(launch) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+    def holds(self, launch: Launch) -> bool:
+        _reap()
+        process = _supervisor(launch)
+        return bool(process and process.host == processes.host() and processes.is_alive(process))
+
+
+def _supervisor(launch: Launch) -> Process | None:
+    handle = launch.handle()
+    return handle.process if handle else None

@@ -1,0 +1,66 @@
+"""What a target has to do."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..node import processes
+from ..spec.platform import Platform
+from ..spec.states import State
+from ..store.folder import Launch
+from ..store.schema import End, Failure
+
+# How long a submission that its caller started may still be on its way.
+_IN_FLIGHT = 20.0
+_IN_FLIGHT_ELSEWHERE = 600.0
+
+
+@dataclass(frozen=True)
+class Report:
+    state: State
+    detail: str = ""
+    """In plain words: why the job waits, or why its state is unknown."""
+    end: End | None = None
+
+    @staticmethod
+    def of(end: End) -> Report:
+        return Report(end.state, end=end)
+
+
+class Target(Protocol):
+    def check(self, platform: Platform) -> None:
+        """Raise UnschedulableError if the job cannot run here. Nothing is stored yet."""
+
+    def start(self, launch: Launch) -> None:
+        """Start the job or queue it. If this raises, nothing of it runs."""
+
+    def poll(self, launch: Launch, *, fresh: bool) -> Report:
+        """The state of a job with no recorded end, and the end of one that cannot record it.
+
+        Without `fresh`, a recent answer of the scheduler will do.
+        """
+
+    def stop(self, launch: Launch) -> None:
+        """Release what the job holds. Its end is already on record, where the disk allowed."""
+
+    def holds(self, launch: Launch) -> bool:
+        """Whether processes of a job that has ended may still be at work in its folder."""
+
+
+def state_by_folder(launch: Launch) -> State:
+    attempt = launch.last_attempt()
+    return State.RUNNING if attempt and "end.json" not in attempt.names() else State.PENDING
+
+
+def never_arrived(launch: Launch) -> End | None:
+    """The end of a job that its target does not know, once its submission cannot be under way."""
+    caller, age = launch.submission.caller, time.time() - launch.submission.created
+    gone = caller.host == processes.host() and not processes.is_alive(caller)
+    if age < (_IN_FLIGHT if gone else _IN_FLIGHT_ELSEWHERE):
+        return None
+    message = (
+        f"The submission was cut off, and nothing ran. `ddpw retry {launch.job.id}` submits it."
+    )
+    return End("failed", Failure("start", message))

@@ -1,0 +1,5 @@
+"""A Slurm cluster whose commands are on this machine, and whose nodes share its files."""
+
+from .target import Slurm
+
+__all__ = ["Slurm"]

@@ -1,0 +1,83 @@
+"""Asking Slurm about jobs: rarely, and with one query for all of them."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+from dataclasses import dataclass
+
+from ...node.slurm import query_environment
+from ...transport import here
+from . import states
+from .states import Row
+
+_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    asked: float
+    """When the question was put."""
+    received: float
+    rows: list[Row]
+    error: str | None = None
+    """Why there is no answer. That says nothing about any job."""
+
+
+_lock = threading.RLock()
+_answers: dict[str | None, Answer] = {}
+_own_cluster: list[str] = []
+
+
+def ask(*command: str) -> here.Reply:
+    return here.run(command, query_environment(), _TIMEOUT)
+
+
+def own_cluster() -> str | None:
+    """The name of the cluster that commands reach by default; None while it does not answer."""
+    with _lock:
+        if not _own_cluster:
+            config = ask("scontrol", "show", "config").out
+            _own_cluster.extend(re.findall(r"^ClusterName\s*=\s*(\S+)", config, re.MULTILINE))
+        return _own_cluster[0] if _own_cluster else None
+
+
+def route(cluster: str | None) -> list[str]:
+    """Clusters may share a home folder, and one's silence about another's job means nothing."""
+    return [f"--clusters={cluster}"] if cluster and cluster != own_cluster() else []
+
+
+def jobs(cluster: str | None, max_age: float) -> Answer:
+    """All of this user's jobs. Naming them would make squeue fail for one that it has forgotten."""
+    with _lock:
+        answer = _answers.get(cluster)
+        if answer is None or time.time() - answer.received >= max_age:
+            asked = time.time()
+            if cluster and own_cluster() is None:
+                reply = here.Reply(1, "", "the controller does not answer")
+            else:
+                everything = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}")
+                reply = ask(
+                    "squeue", *route(cluster), *everything, f"--Format={states.SQUEUE_FORMAT}"
+                )
+            error = None if reply.ok else reply.error or "squeue failed"
+            answer = Answer(asked, time.time(), states.parse_squeue(reply.out), error)
+            _answers[cluster] = answer
+        return answer
+
+
+def history(cluster: str | None, job: str) -> list[Row]:
+    """For a job that has left squeue. Nothing on a cluster without accounting."""
+    layout = f"--format={states.SACCT_FORMAT}"
+    reply = ask(
+        "sacct",
+        *route(cluster),
+        "--noheader",
+        "--parsable2",
+        "--allocations",
+        f"--jobs={job}",
+        layout,
+    )
+    return [row for row in states.parse_sacct(reply.out) if row.id == job]

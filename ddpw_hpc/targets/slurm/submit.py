@@ -1,0 +1,90 @@
+"""Running sbatch so that exactly one job results."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ...node.slurm import UNREACHABLE
+from ...spec.environment import without_outer_job
+from ...spec.errors import UnschedulableError
+from ...spec.messages import warn
+from ...store.folder import Launch
+from ...store.schema import Handle
+from ...transport import here
+from . import queue, states
+
+_TRIES = 3
+_KEPT = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_ACCOUNT"}
+# SBATCH_* variables override a script's directives. Most are named after the option.
+_VARIABLE_OF = {
+    "time": "TIMELIMIT",
+    "mem": "MEM_PER_NODE",
+    "no-requeue": "REQUEUE",
+    "requeue": "NO_REQUEUE",
+}
+_NEVER_INHERITED = {"ARRAY_INX", "ERROR", "WAIT", "GPUS_PER_TASK"}
+
+
+def sbatch_environment(inherited: Mapping[str, str], chosen: Mapping[str, Any]) -> dict[str, str]:
+    """Less what a surrounding job, or the user's defaults, would do to this one."""
+    ours = {_VARIABLE_OF.get(name, name.upper().replace("-", "_")) for name in chosen}
+    if "gpus-per-node" in chosen:
+        ours |= {"GPUS", "GRES"}
+    if "mem" in chosen:
+        ours |= {"MEM_PER_CPU", "MEM_PER_GPU"}
+    overriding = {f"SBATCH_{name}" for name in ours | _NEVER_INHERITED}
+    gpu_masks = {
+        "CUDA_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "HIP_VISIBLE_DEVICES",
+        "GPU_DEVICE_ORDINAL",
+    }
+    outer = ("SLURM_", "SLURMD_", "SRUN_", "PMI_", "PMIX_")
+    return {
+        name: value
+        for name, value in without_outer_job(inherited).items()
+        if name in _KEPT or not (name.startswith(outer) or name in overriding | gpu_masks)
+    }
+
+
+def find(launch: Launch, answer: queue.Answer) -> Handle | None:
+    """A job's marker is the path of its script, which Slurm keeps and no site has a use for."""
+    marker = os.path.join(launch.job.id, launch.path.name, launch.script.name)
+    ids = [row.id for row in answer.rows if row.command.endswith(marker)]
+    # A job that has started, and perhaps left the queue, has recorded its own id.
+    return launch.adopt(Handle(min(ids, key=int), queue.own_cluster())) if ids else launch.handle()
+
+
+def submit(launch: Launch, chosen: Mapping[str, Any]) -> None:
+    environment = sbatch_environment(os.environ, chosen)
+    command = ["sbatch", "--parsable", str(launch.script)]
+    for _ in range(_TRIES):
+        reply = here.run(command, environment, timeout=120, cwd=launch.job.manifest.cwd)
+        if reply.ok and (accepted := states.parse_submission(reply.out)):
+            if reply.error:
+                warn(reply.error)
+            launch.adopt(Handle(accepted[0], accepted[1] or queue.own_cluster()))
+            return
+        said = reply.error or reply.out.strip() or f"sbatch exited with code {reply.code}"
+        if "connect failure" in said:  # The request never left.
+            break
+        # sbatch can fail after Slurm has accepted the job, so look before submitting again.
+        in_doubt = (
+            reply.ok or not reply.error or any(words in said.lower() for words in UNREACHABLE)
+        )
+        time.sleep(2 if in_doubt else 0)
+        answer = queue.jobs(None, max_age=0)
+        if find(launch, answer):
+            return
+        if not in_doubt:
+            break
+        if answer.error:
+            warn(
+                f"{said}. Job {launch.job.id} may be queued; it will be looked for when "
+                "Slurm answers."
+            )
+            return
+    raise UnschedulableError({"slurm": f"sbatch did not accept the job.\n{said}"})

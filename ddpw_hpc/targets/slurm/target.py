@@ -1,0 +1,161 @@
+"""Slurm as a Target."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+import time
+
+from ...node import attempts, processes, verdict
+from ...node.main import EXIT_DISK_FULL
+from ...spec.errors import UnschedulableError
+from ...spec.messages import warn
+from ...spec.platform import Platform, device_type
+from ...spec.states import State
+from ...store.folder import Launch, numbered
+from ...store.schema import End, Failure, Handle
+from .. import scripts
+from ..protocol import Report, never_arrived, state_by_folder
+from . import queue, script, states, submit
+from .states import Row
+
+# The job folder tells of progress. Slurm is asked only for what the folder cannot show.
+_LEAST_INTERVAL, _LONGEST_INTERVAL = 5.0, 60.0
+_FRESH = 1.0
+_CLOCK_SLACK = 2.0
+
+
+class Slurm:
+    def check(self, platform: Platform) -> None:
+        if device_type(platform) == "mps":
+            raise UnschedulableError({"slurm": "device='mps' runs on this machine only."})
+        if not shutil.which("sbatch"):
+            reason = (
+                f"there is no sbatch on the PATH of {processes.host()}. Submit from the cluster's "
+                "login node, or use target='local'."
+            )
+            raise UnschedulableError({"slurm": reason})
+
+    def start(self, launch: Launch) -> None:
+        chosen = script.options(launch, _dependencies(launch))
+        scripts.save(launch, script.render(launch, chosen))
+        submit.submit(launch, chosen)
+
+    def poll(self, launch: Launch, *, fresh: bool) -> Report:
+        if end := _plain_success(launch):
+            return Report.of(end)
+        handle, age = launch.handle(), time.time() - launch.submission.created
+        interval = _FRESH if fresh else min(max(age / 20, _LEAST_INTERVAL), _LONGEST_INTERVAL)
+        if handle and not fresh and time.time() - handle.time < interval:
+            return Report(state_by_folder(launch))
+        answer = queue.jobs(handle.cluster if handle else None, interval)
+        if answer.error:
+            return Report(State.UNKNOWN, f"Slurm cannot be reached: {answer.error}")
+        handle = handle or submit.find(launch, answer)
+        if handle is None:
+            end = never_arrived(launch)
+            return Report.of(end) if end else Report(State.PENDING, "It is being submitted.")
+        rows = [row for row in answer.rows if row.id == handle.slurm_id]
+        if live := [row for row in rows if not row.is_final]:
+            return _live(launch, live, answer.asked)
+        if not rows and answer.asked < handle.time + _CLOCK_SLACK:
+            return Report(state_by_folder(launch))
+        # squeue comes first: sacct shows NODE_FAIL for a job that is already pending again.
+        rows = rows or queue.history(handle.cluster, handle.slurm_id or "")
+        return Report.of(_settle(launch, handle, rows[-1] if rows else None))
+
+    def stop(self, launch: Launch) -> None:
+        handle = launch.handle() or submit.find(launch, queue.jobs(None, max_age=0))
+        if handle and handle.slurm_id:
+            reply = queue.ask("scancel", *queue.route(handle.cluster), handle.slurm_id)
+            if not reply.ok and "Invalid job id" not in reply.error:
+                warn(
+                    f"{reply.error}. The job will end by itself when it sees that it is cancelled."
+                )
+
+    def holds(self, launch: Launch) -> bool:
+        handle = launch.handle()
+        if not handle or not shutil.which("squeue"):
+            return False
+        answer = queue.jobs(handle.cluster, _FRESH)
+        rows = [row for row in answer.rows if row.id == handle.slurm_id]
+        return bool(answer.error) or any(
+            not r.is_final and r.state not in states.WAITING for r in rows
+        )
+
+
+def _dependencies(launch: Launch) -> list[str]:
+    waiting = [parent.current() for parent in attempts.parents(launch) if parent.launches()]
+    handles = [(parent, parent.handle()) for parent in waiting if not parent.end()]
+    for parent, handle in handles:
+        if not handle or not handle.slurm_id:
+            reason = f"after names job {parent.job.id}, which is not in Slurm. Wait for it first."
+            raise UnschedulableError({"slurm": reason})
+    return [f"afterok:{handle.slurm_id}" for _, handle in handles if handle]
+
+
+def _plain_success(launch: Launch) -> End | None:
+    """No need to wait for srun, which cannot return while the controller is down."""
+    attempt, platform = launch.last_attempt(), launch.job.platform
+    if attempt and len(numbered(attempt.names(), "done", ".json")) == platform.n_nodes:
+        evidence = verdict.gather(platform, launch, attempt)
+        if verdict.undisturbed(evidence):
+            return attempts.close(launch, launch, attempt)
+    return None
+
+
+def _live(launch: Launch, rows: list[Row], asked: float) -> Report:
+    attempt = launch.last_attempt()
+    begin = attempt.begin() if attempt else None
+    outdated = begin is not None and begin.time > asked - _CLOCK_SLACK
+    if all(row.state in states.WAITING for row in rows) and not outdated:
+        return Report(State.PENDING, states.why_waiting(rows[0]))
+    state = state_by_folder(launch)
+    unusual = rows[0].state != "RUNNING" and not outdated
+    starting = "Its nodes are starting." if state is State.PENDING else ""
+    return Report(state, f"Slurm shows it as {rows[0].state}." if unusual else starting)
+
+
+def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
+    """Slurm is done with a job that has not recorded its own end."""
+    if broken := attempts.broken_chain(launch):
+        return broken
+    platform, last = launch.job.platform, launch.last_attempt()
+    kind = states.FINAL.get(row.state) if row else None
+    reported = verdict.interruption(kind, platform) if kind else None
+    status = (row.exit_code or None) if row else None
+    if last and not last.end():
+        end = verdict.judge(verdict.gather(platform, launch, last, status, reported))
+    elif reported:
+        end = verdict.ending(reported)
+    elif earlier := last and last.end():
+        end = earlier
+    else:
+        return End("failed", _never_began(launch, handle, row))
+    if attempts.final_end(end, platform, len(launch.attempts())):
+        return end
+    return dataclasses.replace(
+        end, note=f"Slurm did not requeue it. `ddpw retry {launch.job.id}` continues it."
+    )
+
+
+def _never_began(launch: Launch, handle: Handle, row: Row | None) -> Failure:
+    if row and row.exit_code == EXIT_DISK_FULL:
+        return verdict.disk_full()
+    if launch.log.name in launch.names():
+        message = "The batch script ended before it could start the job."
+        return Failure("start", message, traceback=launch.log_text()[-2000:])
+    if row is None:
+        message = (
+            f"Slurm has forgotten job {handle.slurm_id}, and it never began. Either it was "
+            "cancelled "
+            f"while it waited, or the nodes cannot see the job folder {launch.job.path}."
+        )
+        return Failure("start", message)
+    return Failure(
+        "start",
+        f"The nodes cannot see the job folder {launch.job.path}: Slurm ended the job as "
+        f"{row.state} "
+        f"({row.exit_code}:{row.signal}) without writing its log there. Point DDPW_HOME at a file "
+        "system that the nodes share and can write to.",
+    )

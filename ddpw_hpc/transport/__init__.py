@@ -1,0 +1,1 @@
+"""Running a command where a target's scheduler is."""
