@@ -1,0 +1,59 @@
+"""Run a Python function or any command on this machine or on Slurm, by changing one Platform."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .api.wrapper import Wrapper, wrapper
+from .spec.device import Device
+from .spec.errors import (
+    DdpwError,
+    JobNotFoundError,
+    PlatformError,
+    RemoteError,
+    UnschedulableError,
+)
+from .spec.jobspec import JobSpec
+from .spec.platform import Platform
+from .spec.retry import Retry
+from .spec.states import State
+
+if TYPE_CHECKING:
+    from . import argparser, functional
+    from .control.job import Job
+    from .node.context import context
+
+__version__ = "0.1.0"
+__all__ = [
+    "DdpwError",
+    "Device",
+    "Job",
+    "JobNotFoundError",
+    "JobSpec",
+    "Platform",
+    "PlatformError",
+    "RemoteError",
+    "Retry",
+    "State",
+    "UnschedulableError",
+    "Wrapper",
+    "argparser",
+    "context",
+    "functional",
+    "wrapper",
+]
+
+_LAZY = {"Job": ".control.job", "context": ".node.context"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name], __name__), name)
+    if name in __all__:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,24 @@
+"""The `ddpw` command. It only presents what `control` does."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..spec.errors import DdpwError, RemoteError, StoreError, WaitTimeoutError
+from ..spec.messages import say
+
+
+def main() -> None:
+    from .app import app
+
+    try:
+        app(prog_name="ddpw")
+    except DdpwError as error:
+        say(str(error))
+        if isinstance(error, WaitTimeoutError):
+            sys.exit(124)
+        sys.exit(1 if isinstance(error, RemoteError | StoreError) else 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

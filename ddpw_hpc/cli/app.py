@@ -1,0 +1,40 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from . import jobs, launching, upkeep
+
+app = typer.Typer(
+    help="Run a script or any command on this machine or on Slurm.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+# Whatever follows the script's name is the script's, even if it looks like one of our flags.
+for _command in (launching.run, launching.submit, launching.script):
+    app.command(context_settings={"allow_interspersed_args": False})(_command)
+for _report in (jobs.ls, jobs.status, jobs.logs, jobs.result, jobs.wait, jobs.cancel):
+    app.command()(_report)
+for _chore in (upkeep.stack, upkeep.retry, upkeep.clean):
+    app.command()(_chore)

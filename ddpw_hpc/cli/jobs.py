@@ -1,0 +1,139 @@
+"""The commands that report on jobs."""
+
+import itertools
+import pprint
+import time
+from typing import Annotated
+
+import typer
+
+from ..control import job as waiting
+from ..control import logs as log_text
+from ..control import summaries
+from ..control.job import Job, check_rank
+from ..spec.messages import say
+from ..spec.units import show_seconds
+from ..store.home import Home
+from . import showing
+from .showing import AsJson, Key, Keys
+
+Rank = Annotated[int | None, typer.Option("--rank", help="One rank only.", show_default=False)]
+Timeout = Annotated[
+    float | None, typer.Option(min=0, help="Give up after this many seconds.", show_default=False)
+]
+
+
+def ls(
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many to show.")] = 50,
+    every: Annotated[bool, typer.Option("--all", "-a", help="Show all jobs.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    jobs = Home.default().jobs()
+    rows = [
+        summaries.summary(job, fresh=True)
+        for job in itertools.islice(jobs, None if every else limit)
+    ]
+    if as_json:
+        showing.print_json(rows)
+    elif rows:
+        showing.print_table(
+            ["ID", "NAME", "STATE", "TARGET", "SLURM", "RANKS", "SUBMITTED", "TIME"],
+            (
+                [
+                    *(row.id, row.name, row.state, row.target, row.slurm_id, row.world_size),
+                    row.submitted and time.strftime("%b %d %H:%M", time.localtime(row.submitted)),
+                    row.seconds and show_seconds(row.seconds),
+                ]
+                for row in rows
+            ),
+        )
+    else:
+        say("no jobs yet. Start one with `ddpw run SCRIPT.py`.")
+    if next(jobs, None):
+        say(f"these are the newest {limit}; --all shows the rest.")
+
+
+def status(key: Key, as_json: AsJson = False) -> None:
+    """Say why a job waits or how it ended, and what it used."""
+    if as_json:
+        showing.print_json(summaries.details(Home.default().find(key)))
+    else:
+        log_text.show([Job.load(key).explain()])
+
+
+def logs(
+    key: Key,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
+    ] = False,
+    rank: Rank = None,
+    attempt: Annotated[
+        int | None, typer.Option(help="An earlier attempt, counted from 0.", show_default=False)
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a job's output."""
+    if follow and (as_json or attempt is not None):
+        raise typer.BadParameter("--follow goes with neither --json nor --attempt.")
+    job, folder = Job.load(key), Home.default().find(key)
+    size = check_rank(folder, rank)
+    if follow:
+        job.follow(rank)
+    elif as_json:
+        ranks = range(size) if rank is None else [rank]
+        showing.print_json({number: job.logs(number, attempt=attempt) for number in ranks})
+    else:
+        log_text.show(log_text.lines(waiting.attempt_of(folder, attempt), size, rank))
+
+
+def result(key: Key, rank: Rank = None, timeout: Timeout = None, as_json: AsJson = False) -> None:
+    """Wait for a job, and print what its function returned."""
+    folder = Home.default().find(key)
+    check_rank(folder, rank)
+    if (end := waiting.wait(folder, timeout)).reason != "completed":
+        showing.exit_as(folder, end)
+    value = waiting.result_of(folder, rank or 0)
+    if as_json:
+        showing.print_json(value)
+    elif folder.manifest.kind in ("wrapper", "remote"):
+        log_text.show(
+            [value if isinstance(value, str) else pprint.pformat(value, sort_dicts=False)]
+        )
+    else:
+        say(
+            f"job {folder.id} completed. A command returns no value; its files are in "
+            f"{Job(folder).output_dir}"
+        )
+
+
+def wait(keys: Keys, timeout: Timeout = None, as_json: AsJson = False) -> None:
+    """Wait for jobs, and exit with the code of the first that did not complete."""
+    jobs, start = [Home.default().find(key) for key in keys], time.monotonic()
+    ends = [
+        waiting.wait(job, None if timeout is None else max(0, start + timeout - time.monotonic()))
+        for job in jobs
+    ]
+    if as_json:
+        rows = [summaries.summary(job) for job in jobs]
+        showing.print_json(rows if len(rows) > 1 else rows[0])
+    else:
+        log_text.show(f"{job.id} {end.state}" for job, end in zip(jobs, ends, strict=True))
+    for job, end in zip(jobs, ends, strict=True):
+        if end.reason != "completed":
+            showing.exit_as(job, end)
+
+
+def cancel(keys: Keys, as_json: AsJson = False) -> None:
+    """End jobs for good."""
+    jobs, rows = [Job.load(key) for key in keys], []
+    for job in jobs:
+        cancelled = job.cancel()
+        rows.append({"id": job.id, "cancelled": cancelled, "state": job.state})
+        say(
+            f"job {job.id} is cancelled."
+            if cancelled
+            else f"job {job.id} had already ended: {job.state}."
+        )
+    if as_json:
+        showing.print_json(rows if len(rows) > 1 else rows[0])

@@ -1,0 +1,65 @@
+"""`ddpw run`, `submit` and `script`."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from ..control import submission, summaries
+from ..control.job import follow
+from ..spec.errors import DdpwError
+from ..spec.jobspec import JobSpec, Kind
+from ..spec.platform import Platform, given_fields
+from . import showing
+from .flags import with_platform
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="SCRIPT.py ARGS | -m MODULE ARGS | -- COMMAND",
+        show_default=False,
+        help="What to run.",
+    ),
+]
+AsModule = Annotated[bool, typer.Option("-m", "--module", help="Run a module, as python -m does.")]
+
+
+def spec_of(platform: Platform, words: list[str] | None, module: bool) -> JobSpec:
+    if not words:
+        raise DdpwError("Say what to run: SCRIPT.py ARGS, -m MODULE ARGS, or -- COMMAND.")
+    after_dashes = sys.argv[-len(words) - 1 :][0] == "--" and os.access(words[0], os.X_OK)
+    kind: Kind = "script" if words[0].endswith(".py") and not after_dashes else "command"
+    return JobSpec(platform, "module" if module else kind, command=tuple(words))
+
+
+@with_platform
+def run(platform: Platform, words: Words = None, module: AsModule = False) -> None:
+    """Run a job, stream its logs, and exit with its code."""
+    job = submission.submit(spec_of(platform, words, module), attached=True)
+    showing.exit_as(job, follow(job))
+
+
+@with_platform
+def submit(
+    platform: Platform,
+    words: Words = None,
+    module: AsModule = False,
+    as_json: showing.AsJson = False,
+) -> None:
+    """Start a job that outlives this command, and print its id."""
+    job = submission.submit(spec_of(platform, words, module))
+    if as_json:
+        showing.print_json(summaries.summary(job))
+    else:
+        print(job.id)
+
+
+@with_platform
+def script(platform: Platform, words: Words = None, module: AsModule = False) -> None:
+    """Print the batch script that would go to sbatch. Nothing is submitted."""
+    if "target" not in given_fields(platform):
+        platform = platform.replace(target="slurm")
+    if platform.target == "local":
+        raise DdpwError("A local job has no batch script. Leave --target out, or give slurm.")
+    sys.stdout.buffer.write(os.fsencode(submission.preview(spec_of(platform, words, module))))

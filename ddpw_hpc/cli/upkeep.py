@@ -1,0 +1,75 @@
+"""`ddpw stack`, `retry` and `clean`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ..control import cleaning, logs, relaunch, stack_requests, summaries
+from ..node import stacks
+from ..spec.messages import plural, say
+from ..spec.units import parse_seconds, show_bytes
+from ..store.home import Home
+from . import showing
+from .showing import AsJson, Key
+
+
+def stack(key: Key, as_json: AsJson = False) -> None:
+    """Show where each rank of a running job is, with the odd one out first."""
+    nodes = stack_requests.ask(Home.default().find(key))
+    if as_json:
+        showing.print_json(
+            [{"ranks": r, "hosts": h, "stack": text} for r, h, text in stacks.groups(nodes)]
+        )
+    else:
+        logs.show([stacks.render(nodes)])
+
+
+def retry(key: Key, as_json: AsJson = False) -> None:
+    """Run a finished job again, under the same id, from its snapshot and checkpoints."""
+    job = Home.default().find(key)
+    relaunch.relaunch(job)
+    if as_json:
+        showing.print_json(summaries.summary(job))
+    else:
+        print(job.id)
+
+
+def clean(
+    older_than: Annotated[
+        str, typer.Option(metavar="SPAN", help="Days since the job ended, or such as 12h.")
+    ] = "30d",
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old finished jobs, with their outputs and checkpoints, and unused snapshots."""
+    try:
+        age = parse_seconds(older_than, bare_unit=86400)
+    except ValueError as error:
+        raise typer.BadParameter(f"{error}. Try 30d or 12h.", param_hint="--older-than") from None
+    home = Home.default()
+    plan = cleaning.plan(home, age)
+    if plan.items and not as_json:
+        rows = ([i.kind, i.path.name, i.label, show_bytes(i.size)] for i in plan.items)
+        showing.print_table(["KIND", "ID", "NAME", "SIZE"], rows)
+    for note in plan.notes:
+        say(note)
+    amount = f"{plural(len(plan.items), 'item')}, {show_bytes(sum(i.size for i in plan.items))}"
+    may_ask = sys.stdin.isatty() and not as_json
+    go = (
+        bool(plan.items)
+        and not dry_run
+        and (yes or (may_ask and typer.confirm(f"Remove {amount}?", err=True)))
+    )
+    removed = cleaning.carry_out(home, plan) if go else []
+    if as_json:
+        showing.print_json([{**vars(item), "removed": item in removed} for item in plan.items])
+    if go:
+        say(f"removed {plural(len(removed), 'item')}.")
+    else:
+        say(
+            f"nothing was removed; --yes removes these {amount}."
+            if plan.items
+            else "nothing to remove."
+        )

@@ -1,0 +1,1 @@
+"""Turning a JobSpec into a job, and reading that job back."""

@@ -1,0 +1,126 @@
+"""Removing old jobs, and the snapshots that no job uses."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..spec.errors import StoreError
+from ..store import records, snapshots
+from ..store.folder import JobFolder
+from ..store.home import Home
+from ..targets import target_named
+from .status import status
+from .submission import discard
+
+# No submission takes this long, so a folder that is still without a launch was abandoned.
+_ABANDONED = 86400
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    path: Path
+    label: str
+    size: int
+
+
+@dataclass
+class Plan:
+    items: list[Item] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What is kept although it might be expected to go, and why."""
+    launches: dict[str, int] = field(default_factory=dict)
+    """How many launches each job had when the plan was made."""
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+def _is_old(job: JobFolder, age: float) -> bool:
+    end = status(job, fresh=True).end
+    if end is None or time.time() - end.time < age:
+        return False
+    # Only a job that has just ended can still be letting go of its processes.
+    return time.time() - end.time > 3600 or not target_named(job.platform.target).holds(
+        job.current()
+    )
+
+
+def plan(home: Home, age: float) -> Plan:
+    old: list[JobFolder] = []
+    kept: list[JobFolder] = []
+    result, uncertain = Plan(), False
+    for job in home.folders():
+        result.launches[job.id] = len(job.launches())
+        try:
+            if result.launches[job.id]:
+                (old if job.manifest and _is_old(job, age) else kept).append(job)
+            elif time.time() - job.path.stat().st_mtime > max(age, _ABANDONED):
+                result.items.append(Item("job", job.path, "(never submitted)", _size(job.path)))
+            else:
+                uncertain = True
+        except (StoreError, OSError) as error:
+            result.notes.append(f"keeping job {job.id}, and all snapshots. {error}")
+            uncertain = True
+    awaited = {
+        parent
+        for job in kept
+        if not job.current().end()
+        for parent in job.manifest.platform.get("after", ())
+    }
+    for job in old:
+        if job.id in awaited:
+            kept.append(job)
+        else:
+            result.items.append(Item("job", job.path, job.manifest.name, _size(job.path)))
+    if not uncertain:
+        _plan_snapshots(home, kept, result)
+    return result
+
+
+def _plan_snapshots(home: Home, kept: list[JobFolder], result: Plan) -> None:
+    used = {
+        Path(path or "").name
+        for job in kept
+        for path in (job.manifest.code.snapshot, job.manifest.runtime)
+    }
+    for area in ("snapshots", "runtimes"):
+        for name in sorted(set(records.names_in(home.path / area)) - used):
+            path = home.path / area / name
+            if not name.startswith(".") and (written := snapshots.additions(path)):
+                result.notes.append(f"keeping {path}: a job wrote {written[0].name} into it.")
+            else:
+                result.items.append(Item(area[:-1], path, "", _size(path)))
+
+
+def carry_out(home: Home, planned: Plan) -> list[Item]:
+    """Spares whatever a submission or a retry since the plan may have come to need."""
+
+    def changed(job: JobFolder) -> bool:
+        return planned.launches.get(job.id) != len(job.launches())
+
+    removed = []
+    for item in planned.items:
+        watched = [JobFolder(item.path)] if item.kind == "job" else home.folders()
+        if not any(map(changed, watched)):
+            gone = records.temporary_name(item.path)
+            with records.writing(item.path):
+                item.path.rename(gone)  # No reader sees half a job.
+            discard(gone)
+            removed.append(item)
+    if not any(changed(job) or not job.launches() for job in home.folders()):
+        for path in (home.path / "objects").glob("*"):
+            with suppress(OSError):
+                if path.stat().st_nlink == 1:
+                    path.unlink()
+    return removed

@@ -1,0 +1,47 @@
+"""Asking a running job's agents for their ranks' stacks, through the job folder."""
+
+from __future__ import annotations
+
+import time
+
+from ..node import stacks
+from ..spec.errors import DdpwError
+from ..spec.messages import warn
+from ..spec.states import State
+from ..store.folder import JobFolder
+from ..store.schema import Stacks
+from .status import status
+
+_PATIENCE = 15.0
+
+
+def ask(job: JobFolder) -> list[Stacks]:
+    state, attempt = status(job).state, job.current().last_attempt()
+    if state.is_final or state is State.PENDING or attempt is None:
+        raise DdpwError(
+            f"Job {job.id} is {state}, so it has no stacks. `ddpw status {job.id}` says more."
+        )
+    if job.manifest.in_process:
+        raise DdpwError(
+            f"Job {job.id} runs inside its caller, with no agent to ask. Use run() or submit()."
+        )
+    request, deadline = time.time_ns(), time.monotonic() + _PATIENCE
+    attempt.mark(f"{stacks.REQUEST}-{request}")
+    try:
+        while True:
+            time.sleep(0.1)
+            answers = stacks.answers(attempt, request)
+            silent = set(range(job.platform.n_nodes)) - answers.keys() - attempt.done().keys()
+            if not silent or time.monotonic() > deadline:
+                break
+    finally:
+        for path in attempt.path.glob(f"stack*-{request}*"):
+            path.unlink(missing_ok=True)
+    hosts = {node: arrival.host for node, arrival in attempt.arrivals().items()}
+    names = ", ".join(hosts.get(node, f"node {node}") for node in sorted(silent))
+    if not answers:
+        why = f"{names} may still be starting, or be down" if silent else "its ranks have ended"
+        raise DdpwError(f"No node of job {job.id} answered: {why}.")
+    if silent:
+        warn(f"{names} did not answer.")
+    return list(answers.values())

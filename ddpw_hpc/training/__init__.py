@@ -1,0 +1,1 @@
+"""Helpers for modules, optimisers and samplers."""
