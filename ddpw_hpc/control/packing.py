@@ -85,7 +85,9 @@ class Packer:
         task = getattr(task, "__func__", task)
         self.entry: Any = task if isinstance(task, FunctionType | type) else type(task)
         self._script_by_name = True
-        if self.script.module.__name__ == "__main__":  # In a rank it has been imported once already.
+        if (
+            self.script.module.__name__ == "__main__"
+        ):  # In a rank it has been imported once already.
             self._script_by_name = self.goes_by_name(self.entry)
 
     def goes_by_name(self, obj: Any) -> bool:

@@ -118,4 +118,6 @@ def guard_node(launch: Launch, run: Run, attempt: Attempt) -> int:
             os._exit(code)
     guard = _SlurmGuard(launch, attempt, events, leads=index == 0)
     guard.agents[pid] = index
-    return guard.watch()
+    status = guard.watch()
+    # srun would wait for ever for a node that is stuck before its agent starts.
+    return status or int(len(attempt.arrivals()) < launch.job.platform.n_nodes)

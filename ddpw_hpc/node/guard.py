@@ -21,6 +21,7 @@ from .node import ABORT, NOTICE
 from .signals import NUDGE, Events
 
 _AGENT_GRACE = 8.0
+_LOOK_EVERY = 2.0
 
 
 class Guard:
@@ -33,6 +34,7 @@ class Guard:
         length = self.deadline - (begin.time if begin else 0)
         self.notice = notice_period(launch.job.platform.stop_notice, length)
         self._noticed = False
+        self._next_look = time.time() + _LOOK_EVERY
         self._abort_at = self._kill_at = math.inf
 
     def tick(self) -> None:
@@ -54,6 +56,10 @@ class Guard:
 
     def _keep_time(self) -> None:
         now = time.time()
+        if now >= self._next_look:  # An agent that is stuck cannot see the word by itself.
+            self._next_look = now + _LOOK_EVERY
+            if ABORT in self.attempt.names():
+                self._kill_at = min(self._kill_at, now + _AGENT_GRACE)
         if now >= self._kill_at:
             self.kill_agents()
         if now >= self.deadline - self.notice:

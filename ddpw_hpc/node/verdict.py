@@ -170,11 +170,10 @@ def _silent_nodes(evidence: Evidence) -> Failure | None:
     known = dict(enumerate(evidence.hosts)) | {n: a.host for n, a in evidence.arrivals.items()}
     names = ", ".join(dict.fromkeys(known.get(n, "this machine") for n in absent or silent))
     if evidence.status is None:  # Whatever started the agents has vanished too.
-        return Failure(
-            "lost",
-            f"The job's processes on {names} vanished: the host went down, or they were killed.",
-            host=names,
+        message = (
+            f"The job's processes on {names} were lost: a host went down, or they were killed."
         )
+        return Failure("lost", message, host=names)
     if absent:
         message = f"The agent did not start on {names}."
         if re.search(r"can't open file .*No such file", evidence.log):

@@ -1,0 +1,72 @@
+import functools
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import settings
+
+from ddpw_hpc.keepalive import gpus
+
+from . import lab as labs
+from .sandbox import Sandbox
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150
+)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def _has_gpu():
+    return bool(gpus.visible())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"lab", "private_cluster"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.cluster)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cluster") and not labs.is_wanted():
+        pytest.skip(labs.HOW_TO_RUN)
+    if item.get_closest_marker("gpu") and not _has_gpu():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def lab():
+    """One for each test process, so a test has the cluster to itself."""
+    with labs.running() as started:
+        yield started
+
+
+@pytest.fixture
+def here(tmp_path):
+    with closing(Sandbox(tmp_path)) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def cluster(tmp_path, lab):
+    with closing(Sandbox(tmp_path, lab)) as sandbox:
+        yield sandbox
+        sandbox.run("/usr/bin/scancel", "--user=root")
+
+
+@pytest.fixture
+def private_cluster(tmp_path):
+    """Starts a lab that the test may wreck."""
+    with ExitStack() as stack:
+
+        def start(accounting=True):
+            return Sandbox(tmp_path, stack.enter_context(labs.running(accounting)))
+
+        yield start
+
+
+@pytest.fixture(params=["here", pytest.param("cluster", marks=pytest.mark.cluster)])
+def anywhere(request):
+    """The same test on this machine and on Slurm."""
+    return request.getfixturevalue(request.param)

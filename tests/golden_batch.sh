@@ -1,0 +1,51 @@
+#!/bin/bash
+#SBATCH --account=lab
+#SBATCH --cpus-per-task=32
+#SBATCH --gpus-per-node=a100:4
+#SBATCH --job-name='my job'
+#SBATCH --mail-type=END
+#SBATCH --mem=1536M
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --open-mode=append
+#SBATCH --output=HOME/jobs/JOB_ID/launch-0/batch.log
+#SBATCH --partition=gpu
+#SBATCH --qos=high
+#SBATCH --requeue
+#SBATCH --time=2160
+
+# Slurm sends TERM some time before it kills a job. This script stays, to record the end.
+trap : TERM USR1 USR2
+
+# The folder of a new attempt; empty if Slurm has restarted a job that is already over.
+ddpw_attempt=$(PYTHON -u HOME/runtimes/HASH/ddpw_node.py begin HOME/jobs/JOB_ID/launch-0) || exit
+[ -n "$ddpw_attempt" ] || exit 0
+
+(
+# `module` is a shell function that only a login shell defines.
+if ! type module >/dev/null 2>&1; then
+  ddpw_path=$PATH ddpw_cwd=$PWD
+  for ddpw_file in /etc/profile ~/.bash_profile; do
+    [ -r "$ddpw_file" ] && source "$ddpw_file" >/dev/null 2>&1 </dev/null
+  done
+  PATH=$ddpw_path:$PATH; cd "$ddpw_cwd"
+fi
+ddpw_venv=${VIRTUAL_ENV-} ddpw_conda=${CONDA_PREFIX-}
+
+# Each command is noted first, so that one that fails can be named with its own message.
+printf %s 'module load cuda' >"$ddpw_attempt/setup.line"
+eval 'module load cuda' >"$ddpw_attempt/setup.log" 2>&1 || exit
+cat "$ddpw_attempt/setup.log"
+rm -f "$ddpw_attempt/setup.line"
+export A='$x y'
+ddpw_python=PYTHON
+# If setup has activated another environment, its Python runs the task.
+if [ "${CONDA_PREFIX:-$ddpw_conda}" != "$ddpw_conda" ]; then ddpw_python=$CONDA_PREFIX/bin/python; fi
+if [ "${VIRTUAL_ENV:-$ddpw_venv}" != "$ddpw_venv" ]; then ddpw_python=$VIRTUAL_ENV/bin/python; fi
+# One agent on each node. It starts that node's ranks.
+exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=32 --kill-on-bad-exit=1 --wait=0 --export=ALL \
+  "$ddpw_python" -u HOME/runtimes/HASH/ddpw_node.py guard HOME/jobs/JOB_ID/launch-0 "$ddpw_attempt"
+)
+
+# Records how the attempt ended, and requeues the job if another is due.
+PYTHON -u HOME/runtimes/HASH/ddpw_node.py finish HOME/jobs/JOB_ID/launch-0 "$ddpw_attempt" $?

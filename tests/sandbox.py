@@ -1,0 +1,164 @@
+"""A user's project folder and job store, on this machine or on the lab's login node."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parent.parent
+AWKWARD = "a b 'c' \"d\" $HOME `id` 100%j é \\n #x [red]; *"
+
+# What every test script may use without importing it.
+PRELUDE = """\
+import json, os, signal, subprocess, sys, time
+from pathlib import Path
+from ddpw_hpc import *
+def out(value): print("OUT", json.dumps(value, default=str), flush=True)
+def until(name):
+    while not os.path.exists(name): time.sleep(0.02)
+def failure(call):
+    try: call()
+    except DdpwError as error:
+        kind, cause = type(error).__name__, repr(error.__cause__)
+        out(dict(vars(error), text=str(error), type=kind, cause=cause))
+"""
+
+
+def eventually(condition, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value
+
+
+class Sandbox:
+    def __init__(self, root, lab=None):
+        self.root, self.lab = root, lab
+        self.dir, self.home = root / "project", root / "home"
+        self.dir.mkdir()
+        self.target = "slurm" if lab else "local"
+        self.token = uuid.uuid4().hex
+        self.env = {
+            k: v for k, v in os.environ.items() if not k.startswith(("DDPW", "OMP_", "PYTEST"))
+        }
+        self.env |= {"DDPW_HOME": str(self.home), "SANDBOX": self.token, "TARGET": self.target}
+        self.env["PATH"] = os.pathsep.join(
+            [str(root / "bin"), os.path.dirname(sys.executable), self.env["PATH"]]
+        )
+        self.env |= lab.variables if lab else {}
+
+    def write(self, name, text="", executable=False):
+        path = self.dir / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        if executable:
+            path.chmod(0o755)
+        return path
+
+    def script(self, source, name="main.py"):
+        """`P(...)` is a Platform on this sandbox's target."""
+        helper = "def P(**fields): return Platform(target=os.environ['TARGET'], **fields)\n"
+        return self.write(name, PRELUDE + helper + textwrap.dedent(source))
+
+    def shadow(self, program, body):
+        """Put a shell script in front of a program."""
+        self.write(f"../bin/{program}", f"#!/bin/bash\n{textwrap.dedent(body)}\n", executable=True)
+
+    def popen(self, *command, cwd=None, env=None, host="login", **options):
+        return subprocess.Popen(
+            [*(self.lab.prefix(host) if self.lab else ()), *map(str, command)],
+            cwd=cwd or self.dir,
+            env=self.env | (env or {}),
+            text=True,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            | options,
+        )
+
+    def run(self, *command, code=0, input=None, **options):
+        """`code=None` accepts any exit code."""
+        process = self.popen(*command, stdin=subprocess.PIPE, **options)
+        stdout, stderr = process.communicate(input)
+        assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def python(self, source, *arguments, name="main.py", **options):
+        """Run a script, and return what it passed to `out`."""
+        self.last = self.run(
+            "python", self.script(source, name).relative_to(self.dir), *arguments, **options
+        )
+        return outputs(self.last.stdout)
+
+    def ddpw(self, command, *arguments, **options):
+        target = ["--target", self.target] if command in ("run", "submit", "sweep") else []
+        return self.run("ddpw", command, *target, *arguments, **options)
+
+    def submit(self, *arguments):
+        return self.ddpw("submit", *arguments).stdout.strip()
+
+    def json(self, command, *arguments, **options):
+        return json.loads(self.ddpw(command, "--json", *arguments, **options).stdout)
+
+    def wait(self, job):
+        """The job's status once it has ended."""
+        waiter = self.popen("ddpw", "wait", job)
+        while waiter.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                waiter.communicate(timeout=2)
+                break
+            self.hurry()
+        return self.json("status", job)
+
+    def hurry(self):
+        """Spare requeued jobs Slurm's two-minute wait. Sent at once, the update can kill them."""
+        if self.lab:
+            queue = self.run(
+                "/usr/bin/squeue", "-h", "-r", "-t", "PD", "-o", "%i %r", code=None
+            ).stdout
+            waiting = [line.split()[0] for line in queue.splitlines() if line.endswith("BeginTime")]
+            time.sleep(2 if waiting else 0)
+            for job in waiting:
+                self.run("/usr/bin/scontrol", "update", f"job={job}", "StartTime=now", code=None)
+
+    def preempt(self):
+        """Take all of n1 for a moment, from a partition of higher priority."""
+        self.run("sbatch", "-w", "n1", "-c", "32", "-o", "/dev/null", "--wrap", "true")
+
+    def appear(self, *names):
+        eventually(lambda: all((self.dir / name).exists() for name in names))
+
+    def jobs(self):
+        return sorted(self.home.glob("jobs/*"))
+
+    def processes(self, containing=""):
+        """The command lines, by id, of all that descends from this sandbox, on any host."""
+        found = {}
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                line = (folder / "cmdline").read_bytes().replace(b"\0", b" ").decode()
+                if self.token.encode() in (folder / "environ").read_bytes() and containing in line:
+                    found[int(folder.name)] = line
+        return found
+
+    def assert_no_survivors(self):
+        with suppress(AssertionError):
+            eventually(lambda: not self.processes(), timeout=20)
+        assert self.processes() == {}
+
+    def close(self):
+        if self.lab and self.processes():
+            self.run("scancel", "--user=root", code=None)
+        for pid in self.processes():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
+def outputs(stdout):
+    values = [json.loads(line[4:]) for line in stdout.splitlines() if line.startswith("OUT ")]
+    return values[0] if len(values) == 1 else values
