@@ -56,6 +56,7 @@ def for_function(spec: JobSpec, packer: Packer, home: Home) -> Code:
     )
     if spec.kind == "wrapper" and spec.platform.ipc_groups is not None:
         found.libraries.add("torch")
+        found.own_rendezvous = False
     code = Code(
         sys_path=search_path,
         main_file=main_file,

@@ -137,9 +137,11 @@ class _Rank:
 
     def _call_function(self) -> None:
         rank, platform = self.assignment.rank, self.job.platform
+        master = {name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT")}
         call = payload.load(self.job, None, warnings=rank == 0)
         try:
             if self.job.manifest.kind == "wrapper":
+                os.environ.update(master)  # The group is ours to create, whatever the import set.
                 value = task.call_wrapped(call, platform, self.stage, self._started)
             else:
                 value = task.call_remote(call, platform, self._started)
