@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .api.remote import remote
 from .api.wrapper import Wrapper, wrapper
 from .spec.device import Device
 from .spec.errors import (
@@ -21,13 +22,16 @@ from .spec.states import State
 
 if TYPE_CHECKING:
     from . import argparser, functional
+    from .api.executor import Executor
     from .control.job import Job
+    from .control.sweep import Sweep
     from .node.context import context
 
 __version__ = "0.1.0"
 __all__ = [
     "DdpwError",
     "Device",
+    "Executor",
     "Job",
     "JobNotFoundError",
     "JobSpec",
@@ -36,15 +40,22 @@ __all__ = [
     "RemoteError",
     "Retry",
     "State",
+    "Sweep",
     "UnschedulableError",
     "Wrapper",
     "argparser",
     "context",
     "functional",
+    "remote",
     "wrapper",
 ]
 
-_LAZY = {"Job": ".control.job", "context": ".node.context"}
+_LAZY = {
+    "Executor": ".api.executor",
+    "Sweep": ".control.sweep",
+    "Job": ".control.job",
+    "context": ".node.context",
+}
 
 
 def __getattr__(name: str) -> Any:

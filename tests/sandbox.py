@@ -46,7 +46,9 @@ class Sandbox:
         self.target = "slurm" if lab else "local"
         self.token = uuid.uuid4().hex
         self.env = {
-            k: v for k, v in os.environ.items() if not k.startswith(("DDPW", "OMP_", "PYTEST"))
+            k: v
+            for k, v in os.environ.items()
+            if not k.startswith(("DDPW", "OMP_", "PYTEST", "PYTHON"))
         }
         self.env |= {"DDPW_HOME": str(self.home), "SANDBOX": self.token, "TARGET": self.target}
         self.env["PATH"] = os.pathsep.join(

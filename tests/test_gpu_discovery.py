@@ -37,3 +37,17 @@ def test_rehearsed_nodes_get_their_own_gpus_and_their_use_is_reported(four_gpus)
     assert "GPU 40% busy, with 1 GiB of 16 GiB" in four_gpus.wait(job)["explanation"]
     expected = [f"{mask} cuda:{i} cpu:gloo,cuda:nccl\n" for mask in ("0,1", "2,3") for i in (0, 1)]
     assert list(four_gpus.json("logs", job).values()) == expected
+
+
+def test_local_trials_and_executor_jobs_have_their_own_gpus(four_gpus):
+    mapped, pooled = four_gpus.python("""
+        def trial(name):
+            mask = os.environ["CUDA_VISIBLE_DEVICES"]
+            Path(name + mask).touch()
+            until(name + "0,1"); until(name + "2,3")
+            return mask
+        if __name__ == "__main__":
+            out(remote(trial, gpus=2).map("aaa", parallelism=3))
+            with Executor(P(n_gpus_per_node=2)) as pool: out(list(pool.map(trial, "bbb")))
+    """)
+    assert set(mapped) == set(pooled) == {"0,1", "2,3"}

@@ -37,4 +37,6 @@ if __name__ == "__main__":
             step()
         if dist.get_rank() == 0:
             print(1500 / (time.perf_counter() - start))
+    dist.barrier()
+    del step  # Gloo's threads abort an interpreter that ends while the model holds the group.
     dist.destroy_process_group()

@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from ..spec.errors import DdpwError
+from ..spec.errors import DdpwError, PlatformError
 from ..spec.jobspec import JobSpec, Kind
 from ..spec.platform import Platform
 
 if TYPE_CHECKING:
     from ..control.job import Job
+    from ..control.sweep import Sweep
+    from ..control.trial_specs import SweepSpec
 
 T = TypeVar("T", bound="Task")
 
 
 class CallError(DdpwError, TypeError):
     """The function cannot be called with these arguments."""
+
+
+def checked_platform(platform: object) -> Platform:
+    if not isinstance(platform, Platform):
+        raise PlatformError(
+            f"A Platform is needed here, not {platform!r}. Write, for one, "
+            "@wrapper(Platform(n_gpus_per_node=2))."
+        )
+    return platform
 
 
 class Task:
@@ -44,6 +55,12 @@ class Task:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.__wrapped__, self.platform)
+
+    def __get__(self: T, instance: object, owner: type | None = None) -> T:
+        """On a method, the instance becomes the first argument."""
+        if instance is None:
+            return self
+        return type(self)(functools.partial(self.__wrapped__, instance), self.platform)
 
     def options(self: T, **changes: Any) -> T:
         """A copy with other Platform fields."""
@@ -87,3 +104,50 @@ class Task:
         from ..control import calls
 
         return calls.run(self.spec(*args, **kwargs), stream_logs=stream_logs)
+
+    def _trials(
+        self, iterable: Iterable[Any], parallelism: int | None, pack: bool, common: dict[str, Any]
+    ) -> tuple[JobSpec, SweepSpec]:
+        from ..control.trial_specs import SweepSpec, bounded
+
+        rows = [tuple(item) if isinstance(item, tuple) else (item,) for item in bounded(iterable)]
+        for index in {len(rows[index]): index for index in reversed(range(len(rows)))}.values():
+            self._check_call(rows[index], common, f" in trial {index}")
+        spec = JobSpec(self.platform, self._kind, self.__wrapped__, kwargs=common)
+        return spec, SweepSpec([(row, {}) for row in rows], parallelism, pack)
+
+    def submit_map(
+        self,
+        iterable: Iterable[Any],
+        /,
+        parallelism: int | None = None,
+        *,
+        pack: bool = True,
+        **kwargs: Any,
+    ) -> Sweep:
+        """Start a trial for each item, and return at once. A tuple is several arguments.
+
+        Other keywords go to every trial. With `pack=False`, each has an allocation of its own.
+        """
+        from ..control import calls
+
+        return calls.submit_sweep(*self._trials(iterable, parallelism, pack, kwargs))
+
+    def map(
+        self,
+        iterable: Iterable[Any],
+        /,
+        parallelism: int | None = None,
+        *,
+        pack: bool = True,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[Any]:
+        """As `submit_map`, but wait for all trials, and return their values in input order."""
+        from ..control import calls
+
+        spec, trials = self._trials(iterable, parallelism, pack, kwargs)
+        if not trials.calls:
+            return []
+        sweep = calls.submit_sweep(spec, trials, attached=True)
+        return sweep.results(return_exceptions=return_exceptions)

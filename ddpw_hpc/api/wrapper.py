@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from ..spec.errors import PlatformError
 from ..spec.jobspec import JobSpec
 from ..spec.platform import Platform
-from .task import Task
+from .task import Task, checked_platform
 
 if TYPE_CHECKING:
     from ..control.job import Job
+    from ..control.sweep import Sweep
 
 
 class WrappedFunction(Task):
@@ -23,32 +23,17 @@ class WrappedFunction(Task):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Job:
         return self.start(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> WrappedFunction:
-        """On a method, the instance becomes the first argument."""
-        if instance is None:
-            return self
-        return WrappedFunction(functools.partial(self.__wrapped__, instance), self.platform)
-
-
-def _checked(platform: object) -> Platform:
-    if not isinstance(platform, Platform):
-        raise PlatformError(
-            f"A Platform is needed here, not {platform!r}. Write, for one, "
-            "@wrapper(Platform(n_gpus_per_node=2))."
-        )
-    return platform
-
 
 def wrapper(platform: Platform) -> Callable[[Callable[..., Any]], WrappedFunction]:
     """Make calls of a function run it on a Platform."""
-    return functools.partial(WrappedFunction, platform=_checked(platform))
+    return functools.partial(WrappedFunction, platform=checked_platform(platform))
 
 
 class Wrapper:
     """Runs any function on a Platform. Each method takes the function, then its arguments."""
 
     def __init__(self, platform: Platform) -> None:
-        self.platform = _checked(platform)
+        self.platform = checked_platform(platform)
 
     def options(self, **changes: Any) -> Wrapper:
         """A copy with other Platform fields."""
@@ -73,3 +58,25 @@ class Wrapper:
         return WrappedFunction(function, self.platform).run(
             *args, stream_logs=stream_logs, **kwargs
         )
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        iterable: Iterable[Any],
+        /,
+        parallelism: int | None = None,
+        **kwargs: Any,
+    ) -> list[Any]:
+        """Run a trial for each item, and return their values in input order."""
+        return WrappedFunction(function, self.platform).map(iterable, parallelism, **kwargs)
+
+    def submit_map(
+        self,
+        function: Callable[..., Any],
+        iterable: Iterable[Any],
+        /,
+        parallelism: int | None = None,
+        **kwargs: Any,
+    ) -> Sweep:
+        """Start a trial for each item, and return at once."""
+        return WrappedFunction(function, self.platform).submit_map(iterable, parallelism, **kwargs)

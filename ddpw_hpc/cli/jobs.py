@@ -3,6 +3,7 @@
 import itertools
 import pprint
 import time
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -10,11 +11,14 @@ import typer
 from ..control import job as waiting
 from ..control import logs as log_text
 from ..control import summaries
-from ..control.job import Job, check_rank
+from ..control.job import Job, Stored, check_rank
+from ..control.sweep import Sweep, attend
+from ..control.trial import Trial
 from ..spec.messages import say
 from ..spec.units import show_seconds
+from ..store.folder import JobFolder
 from ..store.home import Home
-from . import showing
+from . import showing, trial_tables
 from .showing import AsJson, Key, Keys
 
 Rank = Annotated[int | None, typer.Option("--rank", help="One rank only.", show_default=False)]
@@ -38,12 +42,13 @@ def ls(
         showing.print_json(rows)
     elif rows:
         showing.print_table(
-            ["ID", "NAME", "STATE", "TARGET", "SLURM", "RANKS", "SUBMITTED", "TIME"],
+            ["ID", "NAME", "STATE", "TARGET", "SLURM", "RANKS", "SUBMITTED", "TIME", "TRIALS"],
             (
                 [
                     *(row.id, row.name, row.state, row.target, row.slurm_id, row.world_size),
                     row.submitted and time.strftime("%b %d %H:%M", time.localtime(row.submitted)),
                     row.seconds and show_seconds(row.seconds),
+                    row.trials,
                 ]
                 for row in rows
             ),
@@ -59,7 +64,7 @@ def status(key: Key, as_json: AsJson = False) -> None:
     if as_json:
         showing.print_json(summaries.details(Home.default().find(key)))
     else:
-        log_text.show([Job.load(key).explain()])
+        log_text.show([Stored(Home.default().find(key)).explain()])
 
 
 def logs(
@@ -68,6 +73,7 @@ def logs(
         bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
     ] = False,
     rank: Rank = None,
+    trial: showing.TrialIndex = None,
     attempt: Annotated[
         int | None, typer.Option(help="An earlier attempt, counted from 0.", show_default=False)
     ] = None,
@@ -76,9 +82,11 @@ def logs(
     """Print a job's output."""
     if follow and (as_json or attempt is not None):
         raise typer.BadParameter("--follow goes with neither --json nor --attempt.")
-    job, folder = Job.load(key), Home.default().find(key)
-    size = check_rank(folder, rank)
-    if follow:
+    folder = Home.default().find(key)
+    job, size = Job(folder), check_rank(folder, rank)
+    if folder.manifest.sweep or trial is not None:
+        _trial_logs(folder, trial, rank, follow=follow, as_json=as_json)
+    elif follow:
         job.follow(rank)
     elif as_json:
         ranks = range(size) if rank is None else [rank]
@@ -87,10 +95,45 @@ def logs(
         log_text.show(log_text.lines(waiting.attempt_of(folder, attempt), size, rank))
 
 
-def result(key: Key, rank: Rank = None, timeout: Timeout = None, as_json: AsJson = False) -> None:
-    """Wait for a job, and print what its function returned."""
+def _trial_logs(
+    job: JobFolder, index: int | None, rank: int | None, *, follow: bool, as_json: bool
+) -> None:
+    """Following a sweep prints each trial's log when that trial ends."""
+    chosen: Iterable[Trial] = Sweep(job) if index is None else [showing.trial_of(job, index)]
+    if follow:
+        ended = (trial for trial in Sweep(job).as_completed() if index in (None, trial.index))
+        chosen = itertools.islice(ended, None if index is None else 1)
+    if as_json:
+        showing.print_json({trial.index: trial.logs(rank) for trial in chosen})
+        return
+    for trial in chosen:
+        label = f"[trial {trial.index}] " if index is None else ""
+        log_text.show(label + line for line in trial.logs(rank).splitlines())
+
+
+def result(
+    key: Key,
+    rank: Rank = None,
+    timeout: Timeout = None,
+    sort: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Order a sweep's table; -COLUMN reverses.")
+    ] = None,
+    as_json: AsJson = False,
+    as_csv: trial_tables.AsCsv = False,
+) -> None:
+    """Wait for a job and print what its function returned, or for a sweep and print its table."""
     folder = Home.default().find(key)
     check_rank(folder, rank)
+    if folder.manifest.sweep:
+        if rank:
+            raise typer.BadParameter("a sweep's table shows rank 0.", param_hint="--rank")
+        end = attend(folder, timeout)
+        trial_tables.show(folder, as_json=as_json, as_csv=as_csv, sort=sort or "trial")
+        showing.exit_as(folder, end)
+    if sort or as_csv:
+        raise typer.BadParameter(
+            f"--sort and --csv are for sweeps, and {folder.id} is a single job."
+        )
     if (end := waiting.wait(folder, timeout)).reason != "completed":
         showing.exit_as(folder, end)
     value = waiting.result_of(folder, rank or 0)
@@ -126,7 +169,7 @@ def wait(keys: Keys, timeout: Timeout = None, as_json: AsJson = False) -> None:
 
 def cancel(keys: Keys, as_json: AsJson = False) -> None:
     """End jobs for good."""
-    jobs, rows = [Job.load(key) for key in keys], []
+    jobs, rows = [Stored(Home.default().find(key)) for key in keys], []
     for job in jobs:
         cancelled = job.cancel()
         rows.append({"id": job.id, "cancelled": cancelled, "state": job.state})

@@ -11,8 +11,10 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ..control import explanation
-from ..spec.errors import StoreError
-from ..spec.messages import say
+from ..control.sweep import Sweep
+from ..control.trial import Trial
+from ..spec.errors import DdpwError, StoreError
+from ..spec.messages import plural, say
 from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.schema import End
@@ -42,7 +44,19 @@ Key = Annotated[str, typer.Argument(metavar="ID", autocompletion=_complete, help
 Keys = Annotated[
     list[str], typer.Argument(metavar="ID...", autocompletion=_complete, help=_KEY_HELP)
 ]
+TrialIndex = Annotated[
+    int | None, typer.Option("--trial", min=0, help="One trial of a sweep.", show_default=False)
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def trial_of(job: JobFolder, index: int) -> Trial:
+    count = job.manifest.sweep.count if job.manifest.sweep else 0
+    if index >= count:
+        raise DdpwError(
+            f"{job.id} has {plural(count, 'trial')}, counted from 0, so no trial {index}."
+        )
+    return Sweep(job)[index]
 
 
 def jsonable(value: Any) -> Any:
@@ -85,5 +99,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def exit_as(job: JobFolder, end: End) -> NoReturn:
     if end.reason != "completed":
-        say(f"job {job.id} ({job.manifest.name}) {explanation.ending(job, end)}")
+        say(
+            f"{'sweep' if job.manifest.sweep else 'job'} {job.id} ({job.manifest.name}) "
+            f"{explanation.ending(job, end)}"
+        )
     raise typer.Exit(end.exit_code)

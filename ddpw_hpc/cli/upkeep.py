@@ -14,9 +14,14 @@ from . import showing
 from .showing import AsJson, Key
 
 
-def stack(key: Key, as_json: AsJson = False) -> None:
+def stack(key: Key, trial: showing.TrialIndex = None, as_json: AsJson = False) -> None:
     """Show where each rank of a running job is, with the odd one out first."""
-    nodes = stack_requests.ask(Home.default().find(key))
+    job = Home.default().find(key)
+    if job.manifest.sweep and trial is None:
+        raise typer.BadParameter(
+            f"{job.id} is a sweep: say which of its trials.", param_hint="--trial"
+        )
+    nodes = stack_requests.ask(job, None if trial is None else showing.trial_of(job, trial))
     if as_json:
         showing.print_json(
             [{"ranks": r, "hosts": h, "stack": text} for r, h, text in stacks.groups(nodes)]
@@ -26,7 +31,10 @@ def stack(key: Key, as_json: AsJson = False) -> None:
 
 
 def retry(key: Key, as_json: AsJson = False) -> None:
-    """Run a finished job again, under the same id, from its snapshot and checkpoints."""
+    """Run a finished job again, under the same id, from its snapshot and checkpoints.
+
+    Of a sweep, only the trials that did not complete run again.
+    """
     job = Home.default().find(key)
     relaunch.relaunch(job)
     if as_json:

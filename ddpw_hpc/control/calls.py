@@ -7,10 +7,16 @@ from typing import Any
 from ..spec.jobspec import JobSpec
 from . import in_process, submission
 from .job import Job, follow, raise_unless_completed, wait
+from .sweep import Sweep
+from .trial_specs import SweepSpec
 
 
 def submit(spec: JobSpec) -> Job:
     return Job(submission.submit(spec))
+
+
+def submit_sweep(spec: JobSpec, sweep: SweepSpec, *, attached: bool = False) -> Sweep:
+    return Sweep(submission.submit(spec, sweep, attached=attached))
 
 
 def start(spec: JobSpec) -> Job:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -12,7 +13,9 @@ from ..spec.states import State
 from ..spec.units import GIB, show_bytes, show_seconds
 from ..store.folder import Attempt, JobFolder
 from ..store.schema import End, Failure, Usage
+from ..store.trials import Trials
 from ..targets.protocol import Report
+from . import progress
 
 _VERBS = {
     State.COMPLETED: "completed",
@@ -27,7 +30,7 @@ _WASTED = 0.5
 def explain(job: JobFolder, report: Report) -> str:
     handle = job.current().handle()
     slurm = f", Slurm job {handle.slurm_id}" if handle and handle.slurm_id else ""
-    title = f"Job {job.id} ({job.manifest.name}{slurm})"
+    title = f"{'Sweep' if job.manifest.sweep else 'Job'} {job.id} ({job.manifest.name}{slurm})"
     if report.end:
         parts = [f"{title} {ending(job, report.end)}"]
     else:
@@ -37,6 +40,8 @@ def explain(job: JobFolder, report: Report) -> str:
             else f"is {report.state}"
         )
         parts = [f"{title} {state}. {report.detail}".strip()]
+    if job.manifest.sweep:
+        parts += _trials(job, ended=report.end is not None)
     attempts = job.attempts()
     parts.append(f"Asked for: {summary(job.platform)}.")
     if attempts:
@@ -44,6 +49,14 @@ def explain(job: JobFolder, report: Report) -> str:
     earlier = attempts if report.state is State.PENDING else attempts[:-1]
     parts += [f"Attempt {attempt.number}: {_one_line(attempt.end())}" for attempt in earlier[-10:]]
     return "\n".join([*parts, f"Folder: {job.path}"])
+
+
+def _trials(job: JobFolder, *, ended: bool) -> Iterator[str]:
+    trials = Trials(job, job.current().number)
+    yield f"Trials: {progress.count(trials, ended=ended)}."
+    failed = ((index, record) for index, record in trials.incomplete() if trials.has_failed(record))
+    for index, record in itertools.islice(failed, 10):
+        yield f"Trial {index}: {_one_line(record.end if record else None)}"
 
 
 def _one_line(end: End | None) -> str:

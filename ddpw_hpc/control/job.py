@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +21,17 @@ from ..store.schema import End, Failure
 from . import explanation, logs, results, status
 
 
-class Job:
-    """Get one from `start` or `submit`, or with `Job.load`."""
+class Stored:
+    """What a Job and a Sweep have in common."""
 
     def __init__(self, folder: JobFolder) -> None:
         self._folder = folder
 
-    @staticmethod
-    def load(key: str | int) -> Job:
-        """Open a job by its id, a unique prefix of it, its name (the newest), or its Slurm id."""
-        job = Job(Home.default().find(str(key)))
-        job._folder.platform  # noqa: B018 - a damaged or newer record is refused here.
-        return job
-
     def __repr__(self) -> str:
-        return f"<Job {self.id}>"
+        return f"<{type(self).__name__} {self.id}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Job) and other._folder == self._folder
+        return isinstance(other, Stored) and other._folder == self._folder
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -58,6 +52,26 @@ class Job:
     @property
     def state(self) -> State:
         return status.status(self._folder).state
+
+    def cancel(self) -> bool:
+        """End the job for good. False if it had ended already."""
+        return status.cancel(self._folder)
+
+    def explain(self) -> str:
+        """In plain words: why the job waits or how it ended, and what it used."""
+        return explanation.explain(self._folder, status.status(self._folder, fresh=True))
+
+
+class Job(Stored):
+    """Get one from `start` or `submit`, or with `Job.load`."""
+
+    @staticmethod
+    def load(key: str | int) -> Job:
+        """Open a job by its id, a unique prefix of it, its name (the newest), or its Slurm id."""
+        job = Home.default().find(str(key))
+        if job.manifest.sweep:
+            raise DdpwError(f"{job.id} is a sweep. Open it with Sweep.load.")
+        return Job(job)
 
     @property
     def output_dir(self) -> Path:
@@ -89,14 +103,6 @@ class Job:
         check_rank(self._folder, rank)
         follow(self._folder, rank)
 
-    def cancel(self) -> bool:
-        """End the job for good. False if it had ended already."""
-        return status.cancel(self._folder)
-
-    def explain(self) -> str:
-        """In plain words: why the job waits or how it ended, and what it used."""
-        return explanation.explain(self._folder, status.status(self._folder, fresh=True))
-
 
 def attempt_of(job: JobFolder, number: int | None = None) -> Attempt:
     """By default the latest, or the one that a pending job will start with."""
@@ -123,27 +129,41 @@ def check_rank(job: JobFolder, rank: int | None) -> int:
     return size
 
 
-def wait(
-    job: JobFolder, timeout: float | None = None, meanwhile: Callable[[], object] | None = None
-) -> End:
-    """Ctrl-C cancels a job that is tied to this process, and lets go of any other."""
+def polls(job: JobFolder, timeout: float | None = None) -> Iterator[End | None]:
+    """None at each look while the job goes on, and at last its end."""
     start, longest = time.monotonic(), 0.1 if job.platform.target == "local" else 0.5
-    try:
+    with _letting_go(job):
         while (report := status.status(job)).end is None:
+            yield None
             waited = time.monotonic() - start
             if timeout is not None and waited >= timeout:
                 raise WaitTimeoutError(
-                    f"Job {job.id} is still {report.state} after {show_seconds(timeout)}. It "
-                    "goes on."
+                    f"Job {job.id} is still {report.state} after {show_seconds(timeout)}. "
+                    "It goes on."
                 )
-            if meanwhile:
-                meanwhile()
-            pause = max(pause_after(waited / 8, longest), 0.01)
+            pause = max(pause_after(waited / 8, longest), 0.02)
             time.sleep(pause if timeout is None else min(pause, timeout - waited))
+    yield report.end
+
+
+def wait(
+    job: JobFolder, timeout: float | None = None, meanwhile: Callable[[], object] = lambda: None
+) -> End:
+    looks = polls(job, timeout)
+    while (end := next(looks)) is None:
+        with _letting_go(job):
+            meanwhile()
+    return end
+
+
+@contextmanager
+def _letting_go(job: JobFolder) -> Iterator[None]:
+    """Ctrl-C cancels a job that is tied to this process, and lets go of any other."""
+    try:
+        yield
     except (KeyboardInterrupt, BrokenPipeError):
         _let_go(job)
         raise
-    return report.end
 
 
 def _let_go(job: JobFolder) -> None:
@@ -165,17 +185,19 @@ def follow(job: JobFolder, rank: int | None = None) -> End:
     return end
 
 
-def error_for(job: Job, end: End) -> RemoteError:
+def remote_error(message: str, end: End, **handles: Any) -> RemoteError:
     failure = end.failure or Failure("start", "")
     error = RemoteError(
-        f"Job {job.id} ({job.name}) {explanation.ending(job._folder, end)}",
-        rank=failure.rank,
-        host=failure.host,
-        traceback=failure.traceback,
-        job=job,
+        message, rank=failure.rank, host=failure.host, traceback=failure.traceback, **handles
     )
     error.__cause__ = pickles.decode_exception(failure.exception)
     return error
+
+
+def error_for(job: Job, end: End) -> RemoteError:
+    return remote_error(
+        f"Job {job.id} ({job.name}) {explanation.ending(job._folder, end)}", end, job=job
+    )
 
 
 def raise_unless_completed(job: Job, end: End) -> None:

@@ -20,6 +20,8 @@ def relaunch(job: JobFolder) -> None:
         raise DdpwError(
             f"Job {job.id} is {report.state}. Only a job that has ended can be retried."
         )
+    if manifest.sweep and report.end.reason == "completed":
+        raise DdpwError(f"Every trial of sweep {job.id} has completed, so there is none to retry.")
     if manifest.in_process:
         raise DdpwError(
             f"Job {job.id} ran inside its caller, so neither its code nor its arguments were "

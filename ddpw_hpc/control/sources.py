@@ -14,7 +14,8 @@ from ..node.imports import is_installed
 from ..node.payload import python_version
 from ..spec.errors import DdpwError, PlatformError, did_you_mean
 from ..spec.jobspec import JobSpec
-from ..store import runtime, snapshots, tree
+from ..store import snapshots, tree
+from ..store.folder import RUNTIME_ENTRY
 from ..store.home import Home
 from ..store.pickles import MAIN_NAMES
 from ..store.schema import Code
@@ -34,7 +35,7 @@ def _added_paths() -> list[str]:
     own = [
         p
         for p in paths
-        if not is_installed(p) and not os.path.exists(os.path.join(p, runtime.ENTRY))
+        if not is_installed(p) and not os.path.exists(os.path.join(p, RUNTIME_ENTRY))
     ]
     return list(dict.fromkeys(path for path in own if os.path.exists(path)))
 

@@ -11,12 +11,14 @@ from ..spec.states import State
 from ..store.folder import JobFolder
 from ..store.schema import Stacks
 from .status import status
+from .trial import Trial, stage_of
 
 _PATIENCE = 15.0
 
 
-def ask(job: JobFolder) -> list[Stacks]:
-    state, attempt = status(job).state, job.current().last_attempt()
+def ask(job: JobFolder, trial: Trial | None = None) -> list[Stacks]:
+    state = trial.state if trial else status(job).state
+    attempt = stage_of(trial) if trial else job.current().last_attempt()
     if state.is_final or state is State.PENDING or attempt is None:
         raise DdpwError(
             f"Job {job.id} is {state}, so it has no stacks. `ddpw status {job.id}` says more."

@@ -21,7 +21,7 @@ def status(job: JobFolder, *, fresh: bool = False) -> Report:
     if end := launch.end():
         return Report.of(end)
     target = target_named(job.platform.target)
-    if not launch.attempts():
+    if job.platform.after and not launch.latest_attempts():
         parents = [parent for parent in attempts.parents(launch) if parent.launches()]
         waiting = [parent.id for parent in parents if not status(parent, fresh=fresh).end]
         if broken := attempts.broken_chain(launch):

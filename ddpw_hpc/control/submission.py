@@ -11,20 +11,22 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..node import attempts, imports, processes, secrets
+from ..node import attempts, imports, processes, secrets, workers
 from ..node.payload import Payload
+from ..spec import checks
 from ..spec.errors import DdpwError, PlatformError
 from ..spec.jobspec import JobSpec
-from ..spec.messages import say
+from ..spec.messages import plural, say
 from ..spec.platform import summary, to_json
-from ..store import records, runtime, snapshots
+from ..store import records, runtime, snapshots, trials
 from ..store.folder import JobFolder, Launch
 from ..store.home import Home
-from ..store.schema import Code, Manifest, Submission
+from ..store.schema import Code, Manifest, Submission, SweepPlan
 from ..targets import target_named
 from . import sources
 from .packing import Packer
 from .status import status
+from .trial_specs import SweepSpec, packed
 
 # Shorter values turn up in any pickle by chance.
 _SHORTEST_SECRET = 8
@@ -59,18 +61,35 @@ def describe(spec: JobSpec, job_id: str, code: Code, frozen_runtime: Path | str)
     )
 
 
-def submit(spec: JobSpec, *, attached: bool = False, finish_on_node: bool = True) -> JobFolder:
+def submit(
+    spec: JobSpec,
+    sweep: SweepSpec | None = None,
+    *,
+    attached: bool = False,
+    finish_on_node: bool = True,
+) -> JobFolder:
     """`attached`: a local job ends with this process. If this raises, nothing is queued or left."""
+    job = prepare(spec, sweep, finish_on_node=finish_on_node)
+    try:
+        start(job, attached=attached)
+    except Exception:  # Not Ctrl-C: the target may have the job, which its marker will then show.
+        if not job.launches():
+            discard(job.path)
+        raise
+    return job
+
+
+def prepare(
+    spec: JobSpec, sweep: SweepSpec | None = None, *, finish_on_node: bool = True
+) -> JobFolder:
+    """Write the job's folder. It becomes a job with `start`."""
     home = Home.default()
     spec = check(spec, home)
     job = home.new_job()
     try:
-        _fill(job, spec, home, finish_on_node)
-        start(job, attached=attached)
-    except BaseException as error:
-        # Ctrl-C may come when the target has the job already. It is then found by its marker.
-        if isinstance(error, Exception) or not job.launches():
-            discard(job.path)
+        _fill(job, spec, sweep, home, finish_on_node)
+    except BaseException:
+        discard(job.path)
         raise
     return job
 
@@ -79,11 +98,23 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _fill(job: JobFolder, spec: JobSpec, home: Home, finish_on_node: bool) -> None:
+def _plan(spec: JobSpec, sweep: SweepSpec) -> SweepPlan:
+    wanted = (
+        None if sweep.parallelism is None else checks.whole(1)("parallelism", sweep.parallelism)
+    )
+    parallelism = target_named(spec.platform.target).parallelism(spec.platform, wanted)
+    return SweepPlan(len(sweep.calls), parallelism, checks.flag("pack", sweep.pack))
+
+
+def _fill(
+    job: JobFolder, spec: JobSpec, sweep: SweepSpec | None, home: Home, finish_on_node: bool
+) -> None:
+    plan, packer = _plan(spec, sweep) if sweep else None, Packer(spec.function or print)
+    if sweep:
+        trials.write_arguments(job, packed(sweep.calls, spec.function, packer))
     if spec.function is None:
         code = sources.for_command(spec, home)
     else:
-        packer = Packer(spec.function)
         upon_finish = spec.platform.upon_finish if finish_on_node else None
         with records.replacing(job.payload) as file:
             packer.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
@@ -92,7 +123,7 @@ def _fill(job: JobFolder, spec: JobSpec, home: Home, finish_on_node: bool) -> No
         snapshots.working_copy(Path(code.snapshot), job.work)
     with records.writing(job.checkpoints):
         job.checkpoints.mkdir()
-    manifest = describe(spec, job.id, code, runtime.freeze(home))
+    manifest = dataclasses.replace(describe(spec, job.id, code, runtime.freeze(home)), sweep=plan)
     records.write_once(job.path / "job.json", manifest, durable=True)
     _check_secrets(job)
 
@@ -116,21 +147,24 @@ def _check_secrets(job: JobFolder) -> None:
                     )
 
 
-def add_launch(job: JobFolder, *, attached: bool) -> Launch:
+def add_launch(job: JobFolder, *, attached: bool, slot: int = 0) -> Launch:
     launches, earlier = job.launches(), job.attempts()
     first_attempt = earlier[-1].number + 1 if earlier else 0
-    record = Submission(time.time(), first_attempt, processes.identify(os.getpid()), attached)
+    record = Submission(time.time(), first_attempt, processes.identify(os.getpid()), attached, slot)
     return job.add_launch(launches[-1].number + 1 if launches else 0, record)
 
 
-def start(job: JobFolder, *, attached: bool = False) -> None:
+def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
     platform = job.platform
-    launch = add_launch(job, attached=attached and platform.target == "local")
+    launch = add_launch(job, attached=attached and platform.target == "local", slot=slot)
     try:
         for parent in attempts.parents(launch):
             status(parent, fresh=True)  # Slurm refuses to wait for a job that it has forgotten.
         if broken := attempts.broken_chain(launch):
             launch.conclude(broken)
+            return
+        if job.manifest.sweep and (nothing_to_do := workers.finished(launch)):
+            launch.conclude(nothing_to_do)
             return
         target_named(platform.target).start(launch)
     except Exception:
@@ -140,7 +174,16 @@ def start(job: JobFolder, *, attached: bool = False) -> None:
     if platform.verbose:
         handle = launch.handle()
         queued = f" is Slurm job {handle.slurm_id}" if handle and handle.slurm_id else ""
-        say(f"job {job.id} ({job.manifest.name}){queued}: {summary(platform)}")
+        plan = job.manifest.sweep
+        each = (
+            f"{plural(plan.count, 'trial')}, up to {plan.parallelism} at once, each "
+            if plan
+            else ""
+        )
+        say(
+            f"{'sweep' if plan else 'job'} {job.id} ({job.manifest.name}){queued}: "
+            f"{each}{summary(platform)}"
+        )
 
 
 def preview(spec: JobSpec) -> str:

@@ -10,8 +10,9 @@ from typing import Any
 from ..spec.errors import StoreError
 from ..spec.states import State
 from ..store.folder import JobFolder
+from ..store.trials import Trials
 from ..targets.protocol import Report
-from . import explanation
+from . import explanation, progress
 from .job import attempt_of
 from .status import status
 
@@ -30,6 +31,8 @@ class Summary:
     attempt: int | None = None
     exit_code: int | None = None
     message: str = ""
+    trials: progress.Counts | None = None
+    """For a sweep."""
 
 
 def summary(job: JobFolder, *, fresh: bool = False) -> Summary:
@@ -43,7 +46,8 @@ def summary(job: JobFolder, *, fresh: bool = False) -> Summary:
 def _summary(job: JobFolder, report: Report) -> Summary:
     launch, end = job.current(), report.end
     handle, attempt = launch.handle(), launch.last_attempt()
-    begin = attempt.begin() if attempt else None
+    begins = [begin.time for run in launch.latest_attempts() if (begin := run.begin())]
+    trials = Trials(job, launch.number)
     until = (attempt.end() if attempt else None) or end
     return Summary(
         id=job.id,
@@ -53,10 +57,11 @@ def _summary(job: JobFolder, report: Report) -> Summary:
         slurm_id=handle.slurm_id if handle else None,
         world_size=job.platform.world_size,
         submitted=job.manifest.created,
-        seconds=(until.time if until else time.time()) - begin.time if begin else None,
+        seconds=(until.time if until else time.time()) - min(begins) if begins else None,
         attempt=attempt.number if attempt else None,
         exit_code=end.exit_code if end else None,
         message=end.failure.message if end and end.failure else report.detail,
+        trials=progress.count(trials, ended=bool(end)) if job.manifest.sweep else None,
     )
 
 

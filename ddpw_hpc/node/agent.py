@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from ..keepalive import gpus
 from ..spec.errors import DdpwError, StoreError
@@ -19,7 +20,8 @@ from ..store.folder import Attempt, Launch, Run, numbered
 from ..store.schema import Arrival, Done, Failure
 from . import imports, preload, processes, rendezvous, secrets
 from .gang import Gang
-from .node import ABORT, Node
+from .node import Node
+from .notices import ABORT
 from .signals import Events, pause_after
 from .stacks import STACK_SIGNAL
 from .usage import Meter
@@ -45,8 +47,8 @@ class Agent:
         host = processes.host()
         try:
             self._prepare()
-            done = self._work()
-            self._keep_created_files()
+            done = self.work()
+            self.keep_created_files()
         except CalledOff:
             lost, signalled = self.node.abandoned(), bool(self.node.events.terminations)
             done = Done(host, [lost] if lost else [], stopped=True, signalled=signalled)
@@ -59,8 +61,11 @@ class Agent:
             self.attempt.mark(ABORT)
         return 0
 
-    def _work(self) -> Done:
+    def work(self) -> Done:
         return Gang(self.node, self.attempt).run()
+
+    def outputs(self) -> Path:
+        return self.attempt.output
 
     def _prepare(self) -> None:
         node, platform = self.node, self.platform
@@ -89,6 +94,7 @@ class Agent:
             if why_fresh and node.index == 0:
                 say(f"ranks start in fresh interpreters: {why_fresh}.")
         self._check_torch_build()
+        imports.work_ahead(self.job)
         self.wait_until(lambda: True)
 
     def _check_gpus(self) -> None:
@@ -117,7 +123,7 @@ class Agent:
         allotted = os.environ.get("SLURM_CPUS_ON_NODE") if self.node.on_slurm else None
         cpus = platform.n_cpus_per_node or min(processes.cpu_count(), int(allotted or sys.maxsize))
         if not platform.n_cpus_per_node and not self.node.on_slurm:
-            cpus //= platform.n_nodes
+            cpus //= platform.n_nodes * self.node.launch.size()
         threads = str(max(1, cpus // platform.n_procs_per_node))
         os.environ.update(OMP_NUM_THREADS=threads, DDPW_THREADS=threads)
 
@@ -174,10 +180,10 @@ class Agent:
         port = self.node.port.getsockname()[1]
         return Arrival(processes.host(), os.getpid(), [given] if given else own, port, store)
 
-    def _keep_created_files(self) -> None:
+    def keep_created_files(self) -> None:
         """What a job wrote into its own copy of the source is output."""
         for path in snapshots.additions(self.job.work) if self.code.own_copy else ():
-            kept = self.attempt.output / path.relative_to(self.job.work)
+            kept = self.outputs() / path.relative_to(self.job.work)
             draft = records.temporary_name(kept)
             with suppress(StoreError), records.writing(kept):  # It stays in the copy either way.
                 kept.parent.mkdir(parents=True, exist_ok=True)

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-
-from ..spec.platform import Platform
-from ..spec.retry import DEFAULT_ATTEMPTS, DEFAULT_REASONS, Retry
 from ..store import records
-from ..store.folder import Attempt, JobFolder, Launch, Run
+from ..store.folder import Attempt, JobFolder, Launch, Run, Worker
 from ..store.schema import Begin, End, Failure, cancelled
-from . import verdict
+from . import retrying, verdict, workers
 
 
 def open_next(launch: Launch, run: Run, begin: Begin) -> Attempt:
@@ -19,19 +15,6 @@ def open_next(launch: Launch, run: Run, begin: Begin) -> Attempt:
         attempt.output.mkdir(parents=True)
     attempt.write("begin", begin)
     return attempt
-
-
-def final_end(end: End, platform: Platform, used: int) -> End | None:
-    """The job's end if this attempt is its last; None if another follows."""
-    retry = platform.retry or Retry(DEFAULT_ATTEMPTS, DEFAULT_REASONS)
-    # A killed agent on a healthy node was most likely meant to die, or will be killed again.
-    killed = platform.retry is None and end.failure is not None and end.failure.kind == "killed"
-    if killed or end.reason not in (*retry.on, "requeued"):
-        return end
-    if used < retry.max_attempts:
-        return None
-    note = f"That was attempt {used} of at most {retry.max_attempts}; `retry` sets the bound."
-    return dataclasses.replace(end, note=note)
 
 
 def close(
@@ -47,19 +30,29 @@ def close(
         launch.end() or verdict.judge(verdict.gather(platform, run, attempt, status, reported)),
         durable=False,
     )
-    final = launch.end() or final_end(end, platform, len(run.attempts()))
-    return final and run.conclude(final)
+    if not isinstance(run, Worker):
+        final = launch.end() or retrying.final_end(end, platform, len(run.attempts()))
+        return final and run.conclude(final)
+    if final := run.end() or launch.end() or workers.final_end(launch, run, attempt, end):
+        final = run.conclude(final, durable=False)
+        workers.settle(launch)
+    return final
 
 
 def parents(launch: Launch) -> list[JobFolder]:
     return [JobFolder(launch.job.path.parent / job) for job in launch.job.platform.after]
 
 
-def broken_chain(launch: Launch) -> End | None:
-    """The end of a job that waits for one that has ended badly."""
+def broken_chain(launch: Launch, *, all_over: bool = False) -> End | None:
+    """The end of a job that waits for one that has ended badly.
+
+    `all_over`: Slurm has let the job start, which it does however a sweep's workers have ended.
+    """
     for parent in parents(launch):
         # `ddpw clean` removes a completed parent only after its children have ended.
         end = parent.current().end() if parent.launches() else None
+        if all_over and not end and parent.launches() and parent.manifest.sweep:
+            end = End("failed")
         if end and end.reason != "completed":
             why = f" {end.failure.message}" if end.failure else ""
             return cancelled(

@@ -11,8 +11,7 @@ from typing import NoReturn
 
 from ..spec.errors import DdpwError
 from .board import Board
-
-EXIT_REQUEUE = 75  # EX_TEMPFAIL
+from .exits import EXIT_REQUEUE
 
 
 class Requeue(SystemExit):

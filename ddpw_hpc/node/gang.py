@@ -17,7 +17,8 @@ from . import processes, rendezvous, stacks
 from .board import Board
 from .child import Child
 from .hangs import HangWatch
-from .node import ABORT, Node
+from .node import Node
+from .notices import ABORT, notice_period
 from .signals import pause_after
 from .stopping import Agreement
 
@@ -25,10 +26,6 @@ from .stopping import Agreement
 _GRACE = 4.0
 # A rank that lost its peer often reports before the peer's own end is seen.
 _WAIT_FOR_CAUSE = 0.3
-
-
-def notice_period(wanted: float, limit: float) -> float:
-    return min(wanted, limit / 4)
 
 
 class Gang:

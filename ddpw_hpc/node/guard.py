@@ -16,8 +16,7 @@ from ..spec.errors import StoreError
 from ..store.folder import Attempt, Launch
 from ..store.schema import Done, Failure
 from . import board, processes
-from .gang import notice_period
-from .node import ABORT, NOTICE
+from .notices import ABORT, NOTICE, notice_period
 from .signals import NUDGE, Events
 
 _AGENT_GRACE = 8.0

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from ..store.folder import JobFolder
@@ -18,17 +20,17 @@ importing_script = False
 """True while a rank imports the user's code, when submitting would start the job over again."""
 
 
+_LIB = os.path.dirname(os.path.dirname(os.__file__))
+_STANDARD_LIBRARY = tuple(os.path.join(lib, "python") for lib in (_LIB, os.path.realpath(_LIB)))
+
+
 def is_installed(path: str) -> bool:
     """Whether a path belongs to an interpreter, whose environment may lie inside a project."""
-    parts = Path(path).parts
-    if "site-packages" in parts or "dist-packages" in parts:
-        return True
-    library = os.path.dirname(os.path.dirname(os.__file__))
-    return any(
-        path.startswith(os.path.join(lib, "python")) for lib in (library, os.path.realpath(library))
-    )
+    in_site = "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/"
+    return in_site or path.startswith(_STANDARD_LIBRARY)
 
 
+@functools.cache
 def frozen(job: JobFolder, path: str) -> str:
     """Where the job finds what the caller had at `path`."""
     code = job.manifest.code
@@ -60,21 +62,44 @@ def add_outside_paths(job: JobFolder) -> None:
         sys.path[1:1] = outside
 
 
+@functools.cache
+def _redirection(job: JobFolder) -> tuple[list[str], str, list[tuple[dict[str, str], str, str]]]:
+    """The new `sys.path`, the new PYTHONPATH, and the entries of editable installs to change."""
+    runtime = job.manifest.runtime
+    own = [frozen(job, path) for path in job.manifest.code.sys_path]
+    search_path = [*own[:1], runtime, *own[1:], *(frozen(job, path) for path in sys.path)]
+    moved = [new for path in sys.path if path and (new := frozen(job, path)) != path]
+    entries = ((table, name, path) for table in editable_tables() for name, path in table.items())
+    edits = [
+        (table, name, new) for table, name, path in entries if (new := frozen(job, path)) != path
+    ]
+    moved += [os.path.dirname(new.removesuffix("/__init__.py")) for _, _, new in edits]
+    inherited = [frozen(job, p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+    variable = os.pathsep.join(dict.fromkeys([runtime, *inherited, *moved]))
+    return list(dict.fromkeys(search_path)), variable, edits
+
+
+@functools.cache
+def _compiled(path: str) -> CodeType:
+    with open(path, "rb") as file:
+        return compile(file.read(), path, "exec", dont_inherit=True)
+
+
+def work_ahead(job: JobFolder) -> None:
+    """Do once, in the agent, what each rank would otherwise repeat. No project code runs."""
+    _redirection(job)
+    if script := job.manifest.code.main_file:
+        with suppress(Exception):  # The rank will meet the same error, and report it.
+            _compiled(frozen(job, script))
+
+
 def use_snapshot(job: JobFolder) -> None:
     """Point this interpreter, and any that it starts, at the snapshot."""
-    code, runtime = job.manifest.code, job.manifest.runtime
-    own = [frozen(job, path) for path in code.sys_path]
-    moved = [new for path in sys.path if path and (new := frozen(job, path)) != path]
-    sys.path[:] = dict.fromkeys([*own[:1], runtime, *own[1:], *(frozen(job, p) for p in sys.path)])
-    for table in editable_tables():
-        for name, path in table.items():
-            if (new := frozen(job, path)) != path:
-                table[name] = new
-                moved.append(os.path.dirname(new.removesuffix("/__init__.py")))
-    inherited = [frozen(job, p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([runtime, *inherited, *moved]))
+    sys.path[:], os.environ["PYTHONPATH"], edits = _redirection(job)
+    for table, name, path in edits:
+        table[name] = path
     # A project's `profile.py` must win over the standard one that torch has imported already.
-    for name in code.own_modules:
+    for name in job.manifest.code.own_modules:
         origin = getattr(sys.modules.get(name), "__file__", None)
         if origin and is_installed(origin):
             for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
@@ -89,9 +114,7 @@ def import_script(path: str, name: str, module_name: str | None = None) -> Modul
         module.__spec__ = importlib.util.spec_from_file_location(module_name, path)
         module.__package__ = module_name.rpartition(".")[0]
     sys.modules["__main__"] = sys.modules[REIMPORTED_MAIN] = module
-    with open(path, "rb") as file:
-        code = compile(file.read(), path, "exec", dont_inherit=True)
-    exec(code, vars(module))
+    exec(_compiled(path), vars(module))
     return module
 
 

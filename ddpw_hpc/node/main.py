@@ -6,25 +6,19 @@ import os
 import sys
 from pathlib import Path
 
-from ..spec.errors import DdpwError
-from ..spec.messages import say
-from ..store import runtime
-from ..store.folder import Attempt, Launch, Run, launch_at
-from ..store.records import DiskFullError
-
-# With the disk full, an exit code is the only message that still gets out. This is EX_IOERR.
-EXIT_DISK_FULL = 74
+from ..store.folder import RUNTIME_ENTRY, Attempt, Launch, Run, Worker, launch_at
+from .exits import exit_with
 
 
 def command(launch: Launch, step: str, python: str | None = None) -> list[str]:
     """The command line of a step. Those inside an attempt take its folder as a last argument."""
     manifest = launch.job.manifest
-    entry = os.path.join(manifest.runtime, runtime.ENTRY)
+    entry = os.path.join(manifest.runtime, RUNTIME_ENTRY)
     return [python or manifest.python, "-u", entry, step, str(launch.path)]
 
 
-def _attempt_at(path: str) -> tuple[Run, Attempt]:
-    run = Run(Path(path).parent)
+def _attempt_at(launch: Launch, path: str) -> tuple[Run, Attempt]:
+    run = Worker(Path(path).parent) if launch.job.manifest.sweep else launch
     return run, run.attempt(int(path.rpartition("-")[2]))
 
 
@@ -41,31 +35,25 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
         from .rank import resume
 
         resume(launch, arguments[0])
-    run, attempt = _attempt_at(arguments[0])
+    run, attempt = _attempt_at(launch, arguments[0])
     if step == "finish":
         from .batch import finish
 
         return finish(launch, run, attempt, status=int(arguments[1]))
     if step == "guard":
-        from .batch import guard_node
+        from .slurm_guard import guard_node
 
         return guard_node(launch, run, attempt)
+    return serve(launch, run, attempt, index=int(arguments[1]))
+
+
+def serve(launch: Launch, run: Run, attempt: Attempt, index: int) -> int:
+    """Be the agent of one node."""
     from .agent import Agent
+    from .sweeper import Sweeper
 
-    return Agent(launch, run, attempt, index=int(arguments[1])).serve()
-
-
-def exit_code_of(error: DdpwError) -> int:
-    try:
-        say(str(error))
-    except OSError:  # The log is on the same full disk.
-        return EXIT_DISK_FULL
-    return EXIT_DISK_FULL if isinstance(error, DiskFullError) else 1
+    return (Sweeper if launch.job.manifest.sweep else Agent)(launch, run, attempt, index).serve()
 
 
 def main() -> None:
-    try:
-        code = _step(sys.argv[1], launch_at(sys.argv[2]), sys.argv[3:])
-    except DdpwError as error:
-        code = exit_code_of(error)
-    os._exit(code)  # Tearing down an interpreter that holds torch takes a second, for nothing.
+    exit_with(lambda: _step(sys.argv[1], launch_at(sys.argv[2]), sys.argv[3:]))

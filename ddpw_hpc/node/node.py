@@ -9,15 +9,10 @@ from dataclasses import dataclass, field
 from ..store.folder import Attempt, Launch
 from ..store.schema import Failure
 from . import processes
+from .notices import ABORT, NOTICE
 from .signals import Events
 from .usage import Meter
 from .variables import Master
-
-# Empty files in an attempt's folder.
-ABORT = "abort"
-"""Every node is to end its ranks now."""
-NOTICE = "notice"
-"""The allocation is about to end."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..spec.errors import DdpwError
 from ..spec.messages import warn
-from ..store import pickles
+from ..store import pickles, trials
 from ..store.folder import JobFolder
 from . import imports
 from .fingerprints import fingerprint
@@ -50,7 +50,12 @@ def python_version() -> str:
     return f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
-def load(job: JobFolder, trial_arguments: bytes | None, *, warnings: bool) -> Payload:
+def trial_arguments(job: JobFolder, trial: int) -> Any:
+    """A trial's positional arguments and its keywords."""
+    return pickles.Unpickler(io.BytesIO(trials.read_arguments(job, trial))).load()
+
+
+def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
     """Import the user's code and rebuild the call."""
     code = job.manifest.code
     if code.python not in (None, python_version()):
@@ -70,8 +75,9 @@ def load(job: JobFolder, trial_arguments: bytes | None, *, warnings: bool) -> Pa
             reader = pickles.Unpickler(file)
             payload: Payload = reader.load()
             scope: Scope = reader.load()
-        if trial_arguments is not None:
-            payload.args, payload.kwargs = pickles.Unpickler(io.BytesIO(trial_arguments)).load()
+        if trial is not None:
+            args, kwargs = trial_arguments(job, trial)
+            payload.args, payload.kwargs = (*payload.args, *args), payload.kwargs | kwargs
     finally:
         imports.importing_script = False
     for filename, lines in scope.sources.items():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 
 from ..store.schema import Process
@@ -45,11 +47,18 @@ def is_alive(process: Process) -> bool:
     return True
 
 
+@functools.cache
+def _prctl_function() -> Callable[..., int]:
+    import ctypes
+
+    function = ctypes.CDLL(None).prctl
+    function.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+    return function
+
+
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+        _prctl_function()(option, value, 0, 0, 0)
 
 
 def adopt_orphans() -> None:

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from ..spec.platform import given_fields
 from ..store.folder import Attempt, Launch
-from . import failures, imports, main, payload, processes, seeds, shutdown, task
+from . import failures, imports, main, payload, processes, seeds, shutdown, task, trial_commands
 from .context import Requeue, outlast_warning
 from .stacks import STACK_SIGNAL
 
@@ -63,8 +63,8 @@ class _Rank:
         self.pid = os.getpid()
 
     def live(self) -> NoReturn:
-        inherited = frozenset(sys.modules) - {"__main__"}
-        code = 0
+        imports.use_snapshot(self.job)
+        code, inherited = 0, len(sys.modules)
         try:
             self._run()
         except Requeue:
@@ -96,21 +96,26 @@ class _Rank:
         manifest = self.job.manifest
         os.set_inheritable(self.assignment.reports, False)
         os.set_inheritable(self.assignment.dumps, False)
-        imports.use_snapshot(self.job)
         if manifest.kind == "command":
             self._become_command()
         faulthandler.enable(self.assignment.dumps)
         faulthandler.register(STACK_SIGNAL, self.assignment.dumps)
         outlast_warning()
         seeds.reseed_from_system()
-        sys.argv = list(manifest.argv)
+        sys.argv = self._argv()
         if manifest.kind in ("script", "module"):
             self._run_script()
         else:
             self._call_function()
 
+    def _argv(self) -> list[str]:
+        manifest, trial = self.job.manifest, self.assignment.trial
+        if trial is None or manifest.kind in ("wrapper", "remote"):
+            return list(manifest.argv)
+        return trial_commands.fill(manifest.argv, payload.trial_arguments(self.job, trial)[1])
+
     def _become_command(self) -> NoReturn:
-        line = list(self.job.manifest.argv)
+        line = self._argv()
         for position, path in self.job.manifest.code.scripts.items():
             line[int(position)] = imports.frozen(self.job, path)
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
@@ -138,7 +143,7 @@ class _Rank:
     def _call_function(self) -> None:
         rank, platform = self.assignment.rank, self.job.platform
         master = {name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT")}
-        call = payload.load(self.job, None, warnings=rank == 0)
+        call = payload.load(self.job, self.assignment.trial, warnings=rank == 0)
         try:
             if self.job.manifest.kind == "wrapper":
                 os.environ.update(master)  # The group is ours to create, whatever the import set.

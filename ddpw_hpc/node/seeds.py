@@ -7,8 +7,7 @@ from .imports import when_imported
 
 
 def reseed_from_system() -> None:
-    """Forked ranks and trials would otherwise all draw the same numbers."""
-    random.seed()
+    """Forked ranks would otherwise all draw the same numbers. `random` reseeds itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):

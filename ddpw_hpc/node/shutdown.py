@@ -6,6 +6,7 @@ import atexit
 import ctypes
 import gc
 import io
+import itertools
 import os
 import sys
 import threading
@@ -19,7 +20,11 @@ from .imports import is_installed
 _KEPT = (ModuleType, type, FunctionType, BuiltinFunctionType, str, bytes, int, float, os.PathLike)
 
 
-def leave(code: int, inherited_modules: frozenset[str]) -> NoReturn:
+_LIBC = ctypes.CDLL(None)
+
+
+def leave(code: int, inherited_modules: int) -> NoReturn:
+    """The first `inherited_modules` of `sys.modules` were there before the task."""
     try:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
@@ -28,15 +33,16 @@ def leave(code: int, inherited_modules: frozenset[str]) -> NoReturn:
         _release_globals(inherited_modules)
         gc.collect()
         _close_files()
-        ctypes.CDLL(None).fflush(None)
+        _LIBC.fflush(None)
     finally:
         os._exit(code)
 
 
-def _release_globals(inherited: frozenset[str]) -> None:
+def _release_globals(inherited: int) -> None:
     """Drop the objects that the project's modules hold, which runs their finalisers."""
-    for name in reversed([name for name in sys.modules if name not in inherited]):
-        module = sys.modules[name]
+    # Merely looking at an inherited object would copy its page of memory.
+    newest = itertools.islice(reversed(sys.modules.values()), max(len(sys.modules) - inherited, 0))
+    for module in [sys.modules["__main__"], *newest]:
         origin = vars(module).get("__file__") if isinstance(module, ModuleType) else None
         if origin and not is_installed(origin):
             names = vars(module)

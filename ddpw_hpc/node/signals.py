@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
+from .exits import exit_with
+
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # Sites and users send these to every process of a job as warnings. They are meant for the task.
 _WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
@@ -79,6 +81,13 @@ class Events:
             self._forget(self._wake)
             os.close(self._waker)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return pid
+
+    def run_forked(self, work: Callable[[], int]) -> int:
+        """Start a child that exits with what `work` returns."""
+        pid = self.fork()
+        if pid == 0:
+            exit_with(work)
         return pid
 
 

@@ -9,7 +9,8 @@ import signal
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from ..store.folder import Attempt, numbered
+from ..spec.messages import ranges
+from ..store.folder import RUNTIME_ENTRY, Attempt, numbered
 from ..store.schema import Stacks
 
 # Neither USR1 (NCCL may take it) nor USR2 (sites send it).
@@ -32,7 +33,7 @@ def readable(dump: str, *, crashed: bool = False) -> str:
     lines = []
     for path, number, function in reversed(_FRAME.findall((current or [threads[-1][1]])[0])):
         path = _ESCAPE.sub(lambda match: chr(int(match[1][1:], 16)), path)
-        if not path.startswith(_OURS) and not path.endswith("ddpw_node.py"):
+        if not path.startswith(_OURS) and not path.endswith(RUNTIME_ENTRY):
             lines.append(f'  File "{path}", line {number}, in {function}')
             if source := linecache.getline(path, int(number)).strip():
                 lines.append(f"    {source}")
@@ -45,17 +46,6 @@ def answers(stage: Attempt, request: int) -> dict[int, Stacks]:
 
 def requests(names: list[str]) -> list[int]:
     return numbered(names, REQUEST)
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """`0-2, 5` for 0, 1, 2 and 5."""
-    runs: list[list[int]] = []
-    for number in sorted(numbers):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs)
 
 
 def groups(nodes: Iterable[Stacks]) -> list[tuple[list[int], list[str], str]]:

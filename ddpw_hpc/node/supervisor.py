@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import os
 import time
+from functools import partial
 
 from ..keepalive import gpus
 from ..spec.platform import device_type
 from ..store.folder import Attempt, Launch, Run
 from ..store.schema import Begin, End, Failure, Handle, cancelled
-from . import attempts, main, processes, verdict
+from . import attempts, main, processes, verdict, workers
 from .guard import Guard
-from .signals import Events, pause_after
+from .signals import NUDGE, Events, pause_after
 
 
 def supervise(launch: Launch) -> int:
     processes.adopt_orphans()
-    supervisor = _Supervisor(launch)
+    supervisor = _Supervisor(launch, launch.submission.slot)
     launch.adopt(Handle(process=processes.identify(os.getpid())))
-    return (supervisor.wait_for_parents() or supervisor.run(launch)).exit_code
+    if not supervisor.wait_for_parents():
+        supervisor.run_workers() if launch.job.manifest.sweep else supervisor.run(launch)
+    return 0
 
 
 class _Supervisor:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, slot: int, chief: int | None = None) -> None:
+        """`slot` picks a share of the GPUs. A worker's `chief` is the sweep's own supervisor."""
         self.launch, self.platform, self.events = launch, launch.job.platform, Events()
+        self._slot, self._chief = slot, chief
 
     def called_off(self) -> End | None:
         submission = self.launch.submission
@@ -31,6 +36,10 @@ class _Supervisor:
             why = "Cancelled, because the process that was waiting for it ended."
         elif self.events.terminations:
             why = "Cancelled by a signal to its supervisor."
+        elif self._chief not in (None, os.getppid()):
+            return self.launch.conclude(
+                End("worker_lost", Failure("killed", "The sweep's supervisor was killed."))
+            )
         else:
             return self.launch.end()
         return self.launch.end() or self.launch.conclude(cancelled(why))
@@ -50,7 +59,33 @@ class _Supervisor:
             self.events.wait(pause_after(time.monotonic() - start))
         return end
 
+    def run_workers(self) -> None:
+        """Each worker has a supervisor of its own, which adopts that worker's orphans alone."""
+        running: dict[int, int] = {}
+        chief, waiting = os.getpid(), list(range(self.launch.size()))
+        while waiting or running:
+            for number in waiting:
+                running[
+                    self.events.run_forked(partial(_supervise_worker, self.launch, number, chief))
+                ] = number
+            self.events.wait(0.2)
+            if self.called_off():
+                for pid in running:
+                    processes.send(pid, NUDGE)
+            ended = {
+                running.pop(pid): code
+                for pid, code in processes.reap()[0].items()
+                if pid in running
+            }
+            waiting = [
+                number for number, code in ended.items() if code < 0 and not self.launch.end()
+            ]
+        processes.end_descendants(grace=1)
+
     def run(self, run: Run) -> End:
+        last = run.last_attempt()  # There is one if this supervisor replaces one that was killed.
+        if last and (end := attempts.close(self.launch, run, last)):
+            return end
         while True:
             now, limit = time.time(), self.platform.timeout_min
             offset = run.log.stat().st_size if run.log.exists() else 0
@@ -69,7 +104,7 @@ class _Supervisor:
         nodes, each = self.platform.n_nodes, self.platform.n_gpus_per_node
         if device_type(self.platform) != "cuda":
             return [{}] * nodes
-        usable = gpus.visible()
+        usable = gpus.visible()[self._slot * nodes * each :]
         masks = [",".join(usable[node * each : (node + 1) * each]) for node in range(nodes)]
         names = {"CUDA_VISIBLE_DEVICES"} | {"HIP_VISIBLE_DEVICES"} & os.environ.keys()
         return [dict.fromkeys(names, mask) for mask in masks]
@@ -82,6 +117,16 @@ class _Supervisor:
             line = main.command(self.launch, "agent")
             environment |= self.platform.env
         return os.posix_spawnp(line[0], [*line, str(attempt.path), str(index)], environment)
+
+
+def _supervise_worker(launch: Launch, number: int, chief: int) -> int:
+    processes.adopt_orphans()
+    worker = launch.worker(number)
+    log = os.open(worker.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    _Supervisor(launch, number, chief).run(worker)
+    return 0
 
 
 class _LocalGuard(Guard):
@@ -106,10 +151,15 @@ def vanished(launch: Launch) -> End | None:
     process = handle and handle.process
     if not process or process.host != processes.host() or processes.is_alive(process):
         return None
-    last = launch.last_attempt()
-    if last is None:
-        message = "The job's supervisor ended before it could start the job."
-        return End("failed", Failure("start", message, traceback=launch.log_text()))
-    if any(processes.runs(agent.pid, str(launch.path)) for agent in last.arrivals().values()):
+    agents = (agent for last in launch.latest_attempts() for agent in last.arrivals().values())
+    if any(processes.runs(agent.pid, str(launch.path)) for agent in agents):
         return None  # They are ending their ranks, and will say so.
-    return last.end() or verdict.judge(verdict.gather(launch.job.platform, launch, last))
+    if last := launch.last_attempt():
+        return last.end() or verdict.judge(verdict.gather(launch.job.platform, launch, last))
+    if launch.workers():
+        lost = Failure(
+            "lost", "The sweep's processes were lost: the host went down, or they were killed."
+        )
+        return workers.given_up(launch) or verdict.ending(lost)
+    message = "The job's supervisor ended before it could start the job."
+    return End("failed", Failure("start", message, traceback=launch.log_text()))

@@ -6,12 +6,12 @@ import dataclasses
 import re
 from dataclasses import dataclass, field
 
+from ..spec.messages import ranges
 from ..spec.platform import Platform
 from ..spec.units import show_seconds
 from ..store.folder import Attempt, Run
 from ..store.schema import Arrival, Done, End, Failure
-from .main import EXIT_DISK_FULL
-from .stacks import ranges
+from .exits import EXIT_DISK_FULL
 
 _REASONS = {
     "timeout": "timeout",

@@ -38,7 +38,7 @@ class UnschedulableError(DdpwError):
 
 
 class RemoteError(DdpwError):
-    """A job did not complete. The task's own exception, if any, is `__cause__`."""
+    """A job or a sweep did not complete. The task's own exception, if any, is `__cause__`."""
 
     def __init__(
         self,
@@ -48,12 +48,17 @@ class RemoteError(DdpwError):
         host: str | None = None,
         traceback: str = "",
         job: Any = None,
+        sweep: Any = None,
+        failed: Iterable[int] = (),
     ) -> None:
         super().__init__(message)
         self.rank = rank
         self.host = host
         self.traceback = traceback
         self.job = job
+        self.sweep = sweep
+        self.failed = list(failed)
+        """For a sweep: the indices of the trials that did not complete."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """Our own messages, which go to standard error so that standard output stays the task's."""
 
 import sys
+from collections.abc import Iterable
 
 
 def say(message: str) -> None:
@@ -13,3 +14,14 @@ def warn(message: str) -> None:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """`0-2, 5` for 0, 1, 2 and 5."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in runs)

@@ -168,6 +168,7 @@ class Platform:
 
 
 _FIELDS = {field.name: field for field in dataclasses.fields(Platform)}
+FIELD_NAMES = tuple(_FIELDS)
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

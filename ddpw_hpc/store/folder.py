@@ -10,9 +10,11 @@ from typing import TypeVar
 from ..spec.errors import PlatformError, StoreError
 from ..spec.platform import Platform
 from . import records
-from .schema import Arrival, Begin, Done, End, Failure, Handle, Manifest, Submission, Usage
+from .schema import Arrival, Begin, Count, Done, End, Failure, Handle, Manifest, Submission, Usage
 
 R = TypeVar("R")
+RUNTIME_ENTRY = "ddpw_node.py"
+"""The file in a job's runtime that a node's interpreter is given."""
 
 
 def numbered(names: list[str], prefix: str, suffix: str = "") -> list[int]:
@@ -128,6 +130,15 @@ class Run(Folder):
 
 
 @dataclass(frozen=True)
+class Worker(Run):
+    """One of a sweep's workers. Each of its attempts is an allocation."""
+
+    @property
+    def log(self) -> Path:
+        return self.path.with_suffix(".log")  # Slurm opens it before the worker has a folder.
+
+
+@dataclass(frozen=True)
 class Launch(Run):
     """One submission to a target. `ddpw retry` adds another to the same job."""
 
@@ -144,6 +155,24 @@ class Launch(Run):
         if record is None:
             raise StoreError(f"The job folder {self.path} is damaged: submission.json is missing.")
         return record
+
+    def worker(self, number: int | str) -> Worker:
+        return Worker(self.path / f"worker-{number}")
+
+    def workers(self) -> list[Worker]:
+        return [self.worker(number) for number in numbered(self.names(), "worker")]
+
+    def latest_attempts(self) -> list[Attempt]:
+        """The job's latest attempt, or that of each of a sweep's workers."""
+        return [attempt for run in (self, *self.workers()) if (attempt := run.last_attempt())]
+
+    def size(self) -> int:
+        """How many workers a sweep has asked its target for."""
+        record = self.read("size.json", Count)
+        return record.count if record else 1
+
+    def set_size(self, workers: int) -> None:
+        records.write(self.path / "size.json", Count(workers))
 
     def handle(self) -> Handle | None:
         return self.read("handle.json", Handle)

@@ -6,14 +6,15 @@ A node then needs nothing of ours installed, and a queued job is not touched by 
 from __future__ import annotations
 
 import importlib.util
+import os
 from pathlib import Path
 
 from . import snapshots
+from .folder import RUNTIME_ENTRY
 from .home import Home
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _LIBRARIES = ("cloudpickle", "pynvml")
-ENTRY = "ddpw_node.py"
 
 
 def templates_folder() -> Path:
@@ -23,7 +24,7 @@ def templates_folder() -> Path:
 
 
 def freeze(home: Home) -> Path:
-    files = {ENTRY: _PACKAGE / "node" / "entry.py"}
+    files = {RUNTIME_ENTRY: _PACKAGE / "node" / "entry.py"}
     files |= _files(_PACKAGE, "ddpw_hpc", "*.py")
     files |= _files(templates_folder(), "ddpw_hpc/templates", "*.j2")
     for name in _LIBRARIES:
@@ -32,7 +33,20 @@ def freeze(home: Home) -> Path:
             origin = Path(spec.origin)
             is_package = origin.name == "__init__.py"
             files |= _files(origin.parent, name, "*.py") if is_package else {origin.name: origin}
-    return snapshots.freeze(home, "runtimes", files, {})
+    folder = snapshots.freeze(home, "runtimes", files, {})
+    _compile(folder)
+    return folder
+
+
+def _compile(folder: Path) -> None:
+    """Once, here: a job starts many interpreters, which may not be allowed to write bytecode."""
+    if not os.path.exists(importlib.util.cache_from_source(str(folder / RUNTIME_ENTRY))):
+        import compileall
+        from py_compile import PycInvalidationMode
+
+        compileall.compile_dir(
+            folder, quiet=2, invalidation_mode=PycInvalidationMode.UNCHECKED_HASH
+        )
 
 
 def _files(folder: Path, prefix: str, pattern: str) -> dict[str, Path]:

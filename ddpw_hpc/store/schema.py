@@ -42,6 +42,13 @@ class Code:
 
 
 @dataclass(frozen=True)
+class SweepPlan:
+    count: int
+    parallelism: int
+    pack: bool
+
+
+@dataclass(frozen=True)
 class Manifest:
     """`job.json`: everything about a job that is fixed at submission."""
 
@@ -58,6 +65,7 @@ class Manifest:
     runtime: str
     """The copy of ddpw_hpc that runs the job."""
     code: Code = field(metadata={"record": Code})
+    sweep: SweepPlan | None = field(default=None, metadata={"record": SweepPlan})
     in_process: bool = False
     """Whether it ran inside the caller, which stores neither code nor arguments."""
 
@@ -80,6 +88,8 @@ class Submission:
     caller: Process = field(metadata={"record": Process})
     attached: bool = False
     """Whether the job ends with its caller."""
+    slot: int = 0
+    """Among local jobs that an Executor runs side by side, this one's share of the GPUs."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +135,7 @@ class Failure:
 
     kind: str
     """`exception`, `exit`, `signal`, `peer`, `result`, `start`, `setup`, `hang`, `timeout`,
-    `memory`, `disk`, `killed`, `lost`, `preempted`, `cancelled` or `requeued`."""
+    `memory`, `disk`, `killed`, `lost`, `preempted`, `cancelled`, `requeued` or `trials`."""
     message: str
     time: float = field(default_factory=time.time)
     rank: int | None = None
@@ -168,7 +178,10 @@ class Done:
 
 @dataclass(frozen=True)
 class Count:
-    """`calls-N.json`: one node's calls of `should_stop()`. `pulse-N.json`: its signs of life."""
+    """`calls-N.json`: a node's `should_stop()` calls. `pulse-N.json`: its signs of life.
+
+    `size.json`: how many workers a sweep's launch has asked for.
+    """
 
     count: int
 
@@ -202,6 +215,34 @@ class End:
         if self.failure is None:
             return int(self.reason != "completed")
         return {"timeout": 124, "cancelled": 130}.get(self.reason, self.failure.exit_code or 1)
+
+
+@dataclass(frozen=True)
+class Try:
+    """`trials/B/I.K.json`: a claim on a trial, and later its end. `I.json`, if that was success."""
+
+    number: int
+    launch: int
+    worker: str
+    started: float
+    alone: bool
+    """Whether it had the allocation to itself."""
+    used: int = 0
+    """The tries of this launch that count against `retry`."""
+    cut_offs: int = 0
+    """Those that do not, because the trial was not at fault."""
+    end: End | None = field(default=None, metadata={"record": End})
+    final: bool = False
+    results: dict[str, str] = field(default_factory=dict)
+    """Small results by rank, pickled, in base 64."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """`turn-N.json`: the try that a worker's first node has claimed. No trial ends the worker."""
+
+    trial: int | None
+    number: int = 0
 
 
 def cancelled(message: str) -> End:

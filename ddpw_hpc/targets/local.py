@@ -23,8 +23,9 @@ from ..store import records
 from ..store.folder import Launch
 from ..store.schema import Handle, Process
 from . import scripts
-from .protocol import Report, never_arrived, state_by_folder
+from .protocol import Report, never_arrived, state_by_folder, workers_needed
 
+_DEFAULT_PARALLELISM = 4
 _children: list[subprocess.Popen[bytes]] = []
 """The supervisors that this process started and has yet to reap."""
 
@@ -64,8 +65,17 @@ class Local:
                 f"{show_bytes(has)}. Running all the same."
             )
 
+    def parallelism(self, platform: Platform, wanted: int | None) -> int:
+        cpus = platform.n_nodes * (platform.n_cpus_per_node or platform.n_procs_per_node)
+        if device_type(platform) != "cuda":
+            return wanted or max(1, min(_DEFAULT_PARALLELISM, processes.cpu_count() // cpus))
+        fitting = len(gpus.visible()) // (platform.n_nodes * platform.n_gpus_per_node)
+        return max(1, min(wanted or _DEFAULT_PARALLELISM, fitting))
+
     def start(self, launch: Launch) -> None:
         platform = launch.job.platform
+        if launch.job.manifest.sweep:
+            launch.set_size(workers_needed(launch))
         if platform.setup or platform.interpreter:
             scripts.save(launch, scripts.render(launch, "local", "agent"))
         with records.writing(launch.log), open(launch.log, "ab") as log:

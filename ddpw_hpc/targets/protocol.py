@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,10 +12,12 @@ from ..spec.platform import Platform
 from ..spec.states import State
 from ..store.folder import Launch
 from ..store.schema import End, Failure
+from ..store.trials import Trials
 
 # How long a submission that its caller started may still be on its way.
 _IN_FLIGHT = 20.0
 _IN_FLIGHT_ELSEWHERE = 600.0
+_MOST_WORKERS = 1000  # Slurm's default MaxArraySize is 1001.
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Target(Protocol):
     def check(self, platform: Platform) -> None:
         """Raise UnschedulableError if the job cannot run here. Nothing is stored yet."""
 
+    def parallelism(self, platform: Platform, wanted: int | None) -> int:
+        """How many trials may run at once: `wanted`, if that is given and possible."""
+
     def start(self, launch: Launch) -> None:
         """Start the job or queue it. If this raises, nothing of it runs."""
 
@@ -50,8 +56,8 @@ class Target(Protocol):
 
 
 def state_by_folder(launch: Launch) -> State:
-    attempt = launch.last_attempt()
-    return State.RUNNING if attempt and "end.json" not in attempt.names() else State.PENDING
+    under_way = any("end.json" not in attempt.names() for attempt in launch.latest_attempts())
+    return State.RUNNING if under_way else State.PENDING
 
 
 def never_arrived(launch: Launch) -> End | None:
@@ -64,3 +70,13 @@ def never_arrived(launch: Launch) -> End | None:
         f"The submission was cut off, and nothing ran. `ddpw retry {launch.job.id}` submits it."
     )
     return End("failed", Failure("start", message))
+
+
+def workers_needed(launch: Launch) -> int:
+    """For a sweep: one for each trial that is left to do, up to its parallelism if they pack."""
+    plan = launch.job.manifest.sweep
+    left = sum(
+        1 for _ in itertools.islice(Trials(launch.job, launch.number).incomplete(), _MOST_WORKERS)
+    )
+    packs = plan and (plan.pack or launch.job.platform.target == "local")
+    return min(left, plan.parallelism) if plan and packs else left

@@ -26,7 +26,7 @@ def minutes(platform: Platform) -> int | None:
     return math.ceil((platform.timeout_seconds + platform.stop_notice + _MARGIN_SECONDS) / 60)
 
 
-def options(launch: Launch, after: Sequence[str] = ()) -> dict[str, Any]:
+def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict[str, Any]:
     """sbatch's options by long name. None leaves one to the site. `after` holds dependencies."""
     platform, manifest = launch.job.platform, launch.job.manifest
     if any(character in str(launch.path) for character in "\\\n"):
@@ -59,8 +59,15 @@ def options(launch: Launch, after: Sequence[str] = ()) -> dict[str, Any]:
         "output": str(launch.log).replace("%", "%%"),
         "open-mode": "append",
     }
+    if manifest.sweep:
+        log = str(launch.worker(0).log).replace("%", "%%")
+        # A lone worker needs no array, which also suits a site that allows none.
+        chosen["output"] = log.removesuffix("0.log") + ("%a.log" if workers > 1 else "0.log")
+        chosen["array"] = f"0-{workers - 1}%{manifest.sweep.parallelism}" if workers > 1 else None
     if "requeue" not in extra and "no-requeue" not in extra:
-        once = platform.retry is not None and platform.retry.max_attempts == 1
+        once = (
+            platform.retry is not None and platform.retry.max_attempts == 1 and not manifest.sweep
+        )
         chosen["no-requeue" if once else "requeue"] = True
     return {k: v for k, v in (chosen | extra).items() if v is not None and v is not False}
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import shutil
 import time
 
-from ...node import attempts, processes, verdict
-from ...node.main import EXIT_DISK_FULL
+from ...node import attempts, processes, retrying, verdict, workers
+from ...node.exits import EXIT_DISK_FULL
 from ...spec.errors import UnschedulableError
-from ...spec.messages import warn
+from ...spec.messages import say, warn
 from ...spec.platform import Platform, device_type
 from ...spec.states import State
 from ...store.folder import Launch, numbered
 from ...store.schema import End, Failure, Handle
+from ...store.trials import Trials
 from .. import scripts
-from ..protocol import Report, never_arrived, state_by_folder
+from ..protocol import Report, never_arrived, state_by_folder, workers_needed
 from . import queue, script, states, submit
 from .states import Row
 
@@ -23,6 +25,8 @@ from .states import Row
 _LEAST_INTERVAL, _LONGEST_INTERVAL = 5.0, 60.0
 _FRESH = 1.0
 _CLOCK_SLACK = 2.0
+_DEFAULT_PARALLELISM = 16
+_SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit|MaxJobCount")
 
 
 class Slurm:
@@ -36,17 +40,22 @@ class Slurm:
             )
             raise UnschedulableError({"slurm": reason})
 
+    def parallelism(self, platform: Platform, wanted: int | None) -> int:
+        return wanted or _DEFAULT_PARALLELISM
+
     def start(self, launch: Launch) -> None:
-        chosen = script.options(launch, _dependencies(launch))
-        scripts.save(launch, script.render(launch, chosen))
-        submit.submit(launch, chosen)
+        if launch.job.manifest.sweep:
+            _submit_array(launch)
+        else:
+            _submit(launch)
 
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
         if end := _plain_success(launch):
             return Report.of(end)
         handle, age = launch.handle(), time.time() - launch.submission.created
         interval = _FRESH if fresh else min(max(age / 20, _LEAST_INTERVAL), _LONGEST_INTERVAL)
-        if handle and not fresh and time.time() - handle.time < interval:
+        news = max(handle.time, Trials(launch.job, launch.number).last_change()) if handle else 0
+        if not fresh and time.time() - news < interval:
             return Report(state_by_folder(launch))
         answer = queue.jobs(handle.cluster if handle else None, interval)
         if answer.error:
@@ -62,7 +71,7 @@ class Slurm:
             return Report(state_by_folder(launch))
         # squeue comes first: sacct shows NODE_FAIL for a job that is already pending again.
         rows = rows or queue.history(handle.cluster, handle.slurm_id or "")
-        return Report.of(_settle(launch, handle, rows[-1] if rows else None))
+        return Report.of(_settle(launch, handle, max(rows, key=_telling, default=None)))
 
     def stop(self, launch: Launch) -> None:
         handle = launch.handle() or submit.find(launch, queue.jobs(None, max_age=0))
@@ -84,6 +93,36 @@ class Slurm:
         )
 
 
+def _submit(launch: Launch, size: int = 1) -> None:
+    chosen = script.options(launch, _dependencies(launch), size)
+    scripts.save(launch, script.render(launch, chosen))
+    submit.submit(launch, chosen)
+
+
+def _submit_array(launch: Launch) -> None:
+    """Fewer workers only take longer, so a limit on arrays or on queued jobs is no error."""
+    size, told = workers_needed(launch), False
+    while True:
+        launch.set_size(size)
+        try:
+            return _submit(launch, size)
+        except UnschedulableError as error:
+            queue_full = _SUBMIT_LIMIT.search(str(error))
+            if not queue_full and (size == 1 or "job array" not in str(error)):
+                raise
+        if size == 1:
+            if not told:
+                say("you have as many jobs in Slurm as you may. Waiting for one of them to end.")
+            told = True
+            time.sleep(min(max((time.time() - launch.submission.created) / 4, 2), 60))
+        size = max(1, size - 1 if size <= 16 else size * 2 // 3)
+
+
+def _telling(row: Row) -> tuple[bool, bool]:
+    """Of an array's rows, the one that says most about how the whole ended."""
+    return row.state == "CANCELLED", row.state != "COMPLETED"
+
+
 def _dependencies(launch: Launch) -> list[str]:
     waiting = [parent.current() for parent in attempts.parents(launch) if parent.launches()]
     handles = [(parent, parent.handle()) for parent in waiting if not parent.end()]
@@ -91,7 +130,9 @@ def _dependencies(launch: Launch) -> list[str]:
         if not handle or not handle.slurm_id:
             reason = f"after names job {parent.job.id}, which is not in Slurm. Wait for it first."
             raise UnschedulableError({"slurm": reason})
-    return [f"afterok:{handle.slurm_id}" for _, handle in handles if handle]
+    # A sweep may complete although some of its workers were cancelled or lost.
+    kinds = {True: "afterany", False: "afterok"}
+    return [f"{kinds[bool(p.job.manifest.sweep)]}:{h.slurm_id}" for p, h in handles if h]
 
 
 def _plain_success(launch: Launch) -> End | None:
@@ -105,13 +146,12 @@ def _plain_success(launch: Launch) -> End | None:
 
 
 def _live(launch: Launch, rows: list[Row], asked: float) -> Report:
-    attempt = launch.last_attempt()
-    begin = attempt.begin() if attempt else None
-    outdated = begin is not None and begin.time > asked - _CLOCK_SLACK
+    begins = (attempt.begin() for attempt in launch.latest_attempts())
+    outdated = any(begin and begin.time > asked - _CLOCK_SLACK for begin in begins)
     if all(row.state in states.WAITING for row in rows) and not outdated:
         return Report(State.PENDING, states.why_waiting(rows[0]))
     state = state_by_folder(launch)
-    unusual = rows[0].state != "RUNNING" and not outdated
+    unusual = all(row.state != "RUNNING" for row in rows) and not outdated
     starting = "Its nodes are starting." if state is State.PENDING else ""
     return Report(state, f"Slurm shows it as {rows[0].state}." if unusual else starting)
 
@@ -124,6 +164,8 @@ def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
     kind = states.FINAL.get(row.state) if row else None
     reported = verdict.interruption(kind, platform) if kind else None
     status = (row.exit_code or None) if row else None
+    if launch.job.manifest.sweep and (end := workers.given_up(launch, reported)):
+        return end
     if last and not last.end():
         end = verdict.judge(verdict.gather(platform, launch, last, status, reported))
     elif reported:
@@ -132,7 +174,7 @@ def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
         end = earlier
     else:
         return End("failed", _never_began(launch, handle, row))
-    if attempts.final_end(end, platform, len(launch.attempts())):
+    if retrying.final_end(end, platform, len(launch.attempts())):
         return end
     return dataclasses.replace(
         end, note=f"Slurm did not requeue it. `ddpw retry {launch.job.id}` continues it."
@@ -142,20 +184,19 @@ def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
 def _never_began(launch: Launch, handle: Handle, row: Row | None) -> Failure:
     if row and row.exit_code == EXIT_DISK_FULL:
         return verdict.disk_full()
-    if launch.log.name in launch.names():
+    run = launch.worker(0) if launch.job.manifest.sweep else launch
+    if run.log.name in launch.names():
         message = "The batch script ended before it could start the job."
-        return Failure("start", message, traceback=launch.log_text()[-2000:])
+        return Failure("start", message, traceback=run.log_text()[-2000:])
     if row is None:
         message = (
             f"Slurm has forgotten job {handle.slurm_id}, and it never began. Either it was "
-            "cancelled "
-            f"while it waited, or the nodes cannot see the job folder {launch.job.path}."
+            f"cancelled while it waited, or the nodes cannot see the job folder {launch.job.path}."
         )
         return Failure("start", message)
     return Failure(
         "start",
         f"The nodes cannot see the job folder {launch.job.path}: Slurm ended the job as "
-        f"{row.state} "
-        f"({row.exit_code}:{row.signal}) without writing its log there. Point DDPW_HOME at a file "
-        "system that the nodes share and can write to.",
+        f"{row.state} ({row.exit_code}:{row.signal}) without writing its log there. Point "
+        "DDPW_HOME at a file system that the nodes share and can write to.",
     )

@@ -1,0 +1,62 @@
+"""Executor: a Platform behind `concurrent.futures`, so that `as_completed` and `wait` work."""
+
+from __future__ import annotations
+
+import concurrent.futures
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from ..control import status
+from ..control.pool import Pool
+from ..spec import checks
+from ..spec.errors import DdpwError
+from ..spec.platform import Platform
+from ..targets import target_named
+from .remote import RemoteFunction
+from .task import Task, checked_platform
+
+
+class _ClosedError(DdpwError, RuntimeError):
+    pass
+
+
+class Executor(concurrent.futures.Executor):
+    """Each `submit` is one job. For many short calls, a decorated function's `map` is faster."""
+
+    def __init__(self, platform: Platform, max_workers: int | None = None) -> None:
+        self.platform = checked_platform(platform)
+        wanted = None if max_workers is None else checks.whole(1)("max_workers", max_workers)
+        is_local = platform.target == "local"
+        self._pool = Pool(
+            target_named("local").parallelism(platform, wanted) if is_local else wanted
+        )
+        self._closed = False
+
+    def submit(
+        self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> concurrent.futures.Future[Any]:
+        """A plain function runs as under `@remote`. A failure is a RemoteError in the future."""
+        if self._closed:
+            raise _ClosedError("This Executor has been shut down, and takes no more work.")
+        kind = type(fn) if isinstance(fn, Task) else RemoteFunction
+        return self._pool.add(kind(fn, self.platform).spec(*args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._closed = True
+        if cancel_futures:
+            self._pool.each(lambda future, job: future.cancel())
+        if wait:
+            self._pool.join()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        try:
+            if not isinstance(error, KeyboardInterrupt):
+                self.shutdown()
+        finally:  # Only Ctrl-C leaves work behind, and nobody could collect it.
+            self._pool.each(lambda future, job: future.cancel() or status.cancel(job))

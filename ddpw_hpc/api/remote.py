@@ -1,0 +1,62 @@
+"""@remote: a plain function that can also be run elsewhere."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, overload
+
+from ..spec.errors import PlatformError, did_you_mean
+from ..spec.platform import FIELD_NAMES, Platform
+from .task import Task, checked_platform
+
+SPELLINGS = {
+    "gpus": "n_gpus_per_node",
+    "cpu_cores": "n_cpus_per_node",
+    "memory_gb": "mem_per_node",
+    "nodes": "n_nodes",
+    "procs_per_node": "n_procs_per_node",
+    "comm_backend": "backend",
+}
+
+
+def _fields(options: dict[str, Any]) -> dict[str, Any]:
+    for name in options:
+        if SPELLINGS.get(name) in options:
+            raise PlatformError(
+                f"{name} and {SPELLINGS[name]} are the same option. Give one of them."
+            )
+        if name not in SPELLINGS and name not in FIELD_NAMES:
+            raise PlatformError(
+                f"@remote has no option {name!r}.{did_you_mean(name, [*SPELLINGS, *FIELD_NAMES])}"
+            )
+    return {SPELLINGS.get(name, name): value for name, value in options.items()}
+
+
+class RemoteFunction(Task):
+    """What `@remote` returns. Calling it is a plain call, in this process."""
+
+    _kind = "remote"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def options(self, **changes: Any) -> RemoteFunction:
+        """A copy with other options."""
+        return super().options(**_fields(changes))
+
+
+@overload
+def remote(
+    platform: Platform | None = None, /, **options: Any
+) -> Callable[[Callable[..., Any]], RemoteFunction]: ...
+@overload
+def remote(function: Callable[..., Any], /, **options: Any) -> RemoteFunction: ...
+def remote(first: Any = None, /, **options: Any) -> Any:
+    """Give a function `run`, `submit` and `map`. Takes a Platform, options, both or neither."""
+    given = options.pop("platform", None if callable(first) else first)
+    platform = (Platform() if given is None else checked_platform(given)).replace(
+        **_fields(options)
+    )
+    decorate = functools.partial(RemoteFunction, platform=platform)
+    return decorate(first) if callable(first) else decorate

@@ -1,0 +1,158 @@
+"""Turning the text of a grid or of a trial file's cell into a value."""
+
+import enum
+import inspect
+import json
+import re
+import types
+import typing
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+_TRUTH = {"true": True, "false": False}
+_MORE_TRUTH = {
+    "yes": True,
+    "no": False,
+    "y": True,
+    "n": False,
+    "on": True,
+    "off": False,
+    "1": True,
+    "0": False,
+}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d{1,3})?", re.ASCII)
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
+_DRESSED = re.compile(r"[-+(']?\s*[$€£]?\s*-?\d[\d.,]*\s*[%$€£)-]?")
+UNTYPED = inspect.Parameter.empty
+"""For a parameter without an annotation: the text decides."""
+AS_TEXT = object()
+"""For a command's placeholder: the text stays, but for a decimal comma."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a file writes its numbers."""
+
+    commas_possible: bool = False
+    """Its separator is not a comma, so a comma in a cell may be a decimal one."""
+    commas_certain: bool = False
+    """Some cell, such as `0,1`, can mean nothing else."""
+
+    @staticmethod
+    def of(cells: Iterable[str], separator: str) -> "Style":
+        sure = any(_WITH_COMMA.fullmatch(cell) and not _GROUPED.fullmatch(cell) for cell in cells)
+        return Style(separator != ",", sure and separator != ",")
+
+
+def _number_text(text: str, style: Style, *, must_be_number: bool) -> str | None:
+    """A number as Python spells it; None for other text. Refuses what could be two numbers."""
+    text = text.replace("\u2212", "-")
+    comma, grouped = _WITH_COMMA.fullmatch(text), _GROUPED.fullmatch(text)
+    if _NUMBER.fullmatch(text) and not (grouped and style.commas_certain):
+        return text
+    if comma and (style.commas_certain or (not grouped and must_be_number)):
+        return text.replace(",", ".")
+    if comma or grouped:
+        raise ValueError(
+            f"{text!r} is ambiguous: a decimal mark, a thousands mark or a list? Write numbers "
+            "as in 1234.5, or annotate the parameter as str"
+        )
+    if _DRESSED.fullmatch(text) and text.count(".") < 2 and "," not in text:
+        raise ValueError(
+            f"{text!r} looks like a formatted number. Write it as in -0.25, or annotate the "
+            "parameter as str"
+        )
+    return None
+
+
+def _infer(text: str, style: Style) -> Any:
+    if text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
+    if text in ("None", "null"):
+        return None
+    number = (
+        None if re.fullmatch(r"0\d+", text) else _number_text(text, style, must_be_number=False)
+    )
+    if number is None:
+        return text
+    return int(number) if number.lstrip("+-").isdecimal() else float(number)
+
+
+def _as_number(text: str, kind: type, style: Style) -> Any:
+    if kind is float and text.lower().lstrip("+-") in ("inf", "nan"):
+        return float(text)
+    number = _number_text(text, style, must_be_number=True)
+    if number is None or (kind is int and Decimal(number) != Decimal(number).to_integral_value()):
+        raise ValueError(f"{text!r} is not {'a whole number' if kind is int else 'a number'}")
+    return int(Decimal(number)) if kind is int else float(number)
+
+
+def _choose(text: str, choices: dict[str, Any]) -> Any:
+    for spelling in (text, text.lower()):
+        if spelling in choices:
+            return choices[spelling]
+    raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+
+
+def convert(text: str, annotation: Any, style: Style) -> Any:
+    """Raises a ValueError that says what is wrong with the text."""
+    origin, members = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is AS_TEXT:
+        return (
+            text.replace(",", ".") if style.commas_certain and _WITH_COMMA.fullmatch(text) else text
+        )
+    if origin in (typing.Union, types.UnionType):
+        return _first_that_fits(text, members, style)
+    if origin is typing.Literal:
+        return _choose(text, {str(member): member for member in members})
+    if annotation is str:
+        return text
+    if annotation is bool:
+        return _choose(text, _TRUTH | _MORE_TRUTH)
+    if annotation in (int, float):
+        return _as_number(text, annotation, style)
+    if (container := origin or annotation) in (list, tuple, dict):
+        return _as_container(text, container)
+    if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
+        return _choose(text, {str(m.value): m for m in annotation} | dict(annotation.__members__))
+    if isinstance(annotation, type) and issubclass(annotation, PurePath):
+        return annotation(text)
+    return _infer(text, style)
+
+
+def _as_container(text: str, container: type) -> Any:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict if container is dict else list):
+        raise ValueError(f"{text!r} is not a {container.__name__} in JSON")
+    return container(value)
+
+
+def _first_that_fits(text: str, members: tuple[Any, ...], style: Style) -> Any:
+    if type(None) in members and text.lower() in ("", "none", "null"):
+        return None
+    errors = []
+    for member in sorted((m for m in members if m is not type(None)), key=lambda m: m is str):
+        try:
+            return convert(text, member, style)
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def annotations(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each parameter's annotation. One that cannot be evaluated does not spoil the others."""
+    found, scope = {}, getattr(inspect.unwrap(function), "__globals__", {})
+    for name, parameter in inspect.signature(function).parameters.items():
+        holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
+        try:
+            found[name] = typing.get_type_hints(holder, scope)[name]
+        except (NameError, TypeError, AttributeError, SyntaxError):
+            found[name] = UNTYPED
+    return found

@@ -1,0 +1,204 @@
+"""Reading a sweep's trials from grids, and from CSV or JSON Lines files as people save them."""
+
+import csv
+import io
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..control.trial_specs import bounded
+from ..spec.errors import DdpwError, did_you_mean
+from . import cells
+from .cells import Style
+
+Rows = list[tuple[int, list[str]]]
+"""Cells, with their line's number."""
+_HEADER_WITHIN = 50
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """What the task takes."""
+
+    kinds: dict[str, Any]
+    """Each name's annotation."""
+    required: frozenset[str]
+    takes_any: bool = False
+
+    def match(self, heading: str) -> str | None:
+        """`Batch Size` is `batch_size`."""
+        if heading in self.kinds:
+            return heading
+        loose = re.sub(r"[\s-]+", "_", heading).lower()
+        found = [name for name in self.kinds if name.lower() == loose]
+        if len(found) == 1:
+            return found[0]
+        return heading if self.takes_any and heading.isidentifier() else None
+
+    def named(self, heading: str, where: str) -> str:
+        if name := self.match(heading):
+            return name
+        hint = did_you_mean(heading, self.kinds) or f" It has: {', '.join(self.kinds) or 'none'}."
+        noun = (
+            "placeholder" if cells.AS_TEXT in self.kinds.values() or not self.kinds else "parameter"
+        )
+        raise DdpwError(f"{where}: the task has no {noun} {heading!r}.{hint}")
+
+    def value(self, name: str, text: str, style: Style, where: str) -> Any:
+        try:
+            return cells.convert(text, self.kinds.get(name, cells.UNTYPED), style)
+        except ValueError as error:
+            raise DdpwError(f"{where}, {name}: {error}.") from None
+
+
+def combine(grids: list[str], file: Path | None, parameters: Parameters) -> list[dict[str, Any]]:
+    """Each row of the file with each point of the grid. The last grid varies fastest."""
+    axes: dict[str, list[Any]] = {}
+    for grid in grids:
+        heading, equals, listed = grid.partition("=")
+        texts = [
+            text.strip()
+            for text in next(csv.reader([listed.replace("\n", " ")], skipinitialspace=True), [])
+        ]
+        if not equals or not texts or "" in texts:
+            raise DdpwError(f"--grid takes NAME=VALUE,VALUE,..., not {grid!r}.")
+        name = parameters.named(heading.strip(), "--grid")
+        if name in axes:
+            raise DdpwError(f"--grid gives {name} twice. List all its values in one.")
+        axes[name] = [parameters.value(name, text, Style(), "--grid") for text in texts]
+    rows = list(_read(file, parameters)) if file else [("--grid", {})]
+    for where, row in rows:
+        if both := row.keys() & axes.keys():
+            raise DdpwError(f"{where}: {min(both)} is given by --grid as well.")
+        if missing := parameters.required - row.keys() - axes.keys():
+            raise DdpwError(f"{where}: there is no value for {min(missing)}.")
+    bounded(range(len(rows) * math.prod(map(len, axes.values()))))
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    return [row | point for _, row in rows for point in points]
+
+
+def _text_of(file: Path) -> str:
+    try:
+        raw = file.read_bytes()
+    except OSError as error:
+        raise DdpwError(f"Cannot read {file}: {error.strerror}.") from None
+    wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
+    if not wide and (b"\0" in raw or raw.startswith(b"PK\3\4")):
+        raise DdpwError(f"{file} is not a text file. Save it as CSV, in UTF-8.")
+    try:
+        return raw.decode("utf-16" if wide else "utf-8-sig").removesuffix("\x1a")
+    except UnicodeError:
+        return raw.decode("cp1252", "replace")  # Excel's plain "CSV" in the West.
+
+
+def _read(file: Path, parameters: Parameters) -> Iterator[tuple[str, dict[str, Any]]]:
+    text = _text_of(file)
+    is_json = file.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(
+        r"\s*(\[\s*)?\{", text
+    )
+    return (_json_rows if is_json else _csv_rows)(text, str(file), parameters)
+
+
+def _json_objects(text: str, file: str) -> Iterator[tuple[int, Any]]:
+    """One object to a line; or several lines to an object; or all of them in one list."""
+    decoder, position, line = json.JSONDecoder(), 0, 1
+    while start := re.compile(r"[^\s,]").search(text, position):
+        line += text.count("\n", position, start.start())
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise DdpwError(
+                f"{file}, line {error.lineno}: this is not JSON ({error.msg})."
+            ) from None
+        yield from ((line, item) for item in (value if isinstance(value, list) else [value]))
+        line += text.count("\n", start.start(), position)
+
+
+def _json_rows(
+    text: str, file: str, parameters: Parameters
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    for line, item in _json_objects(text, file):
+        where, row = f"{file}, line {line}", {}
+        if not isinstance(item, dict):
+            raise DdpwError(f'{where}: each trial must be an object, such as {{"lr": 0.1}}.')
+        for heading, value in item.items():
+            name = parameters.named(heading, where)
+            kind = parameters.kinds.get(name, cells.UNTYPED)
+            as_is = kind in (cells.UNTYPED, Any) or (
+                kind is not cells.AS_TEXT and not isinstance(value, str | int | float)
+            )
+            spelt = value if isinstance(value, str) else json.dumps(value)
+            row[name] = value if as_is else parameters.value(name, spelt, Style(), where)
+        yield where, row
+
+
+def _split(text: str, separator: str, file: str) -> Rows:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [
+            (reader.line_num, [cell.strip().strip("\ufeff\u200b") for cell in row])
+            for row in reader
+        ]
+    except csv.Error as error:
+        raise DdpwError(f"{file}, line {reader.line_num}: {error}.") from None
+    return [(line, row) for line, row in rows if any(row)]
+
+
+def _find_header(text: str, file: str, parameters: Parameters) -> tuple[str, Rows]:
+    """The separator, and the rows from the header on. The header names the most parameters."""
+    best: tuple[int, str, Rows] = (0, ",", [])
+    for separator in ",;\t|":
+        rows = _split(text, separator, file)
+        for position, (_, row) in enumerate(rows[:_HEADER_WITHIN]):
+            score = sum(parameters.match(cell) is not None for cell in row if cell)
+            if score > best[0]:
+                best = score, separator, rows[position:]
+    if not best[0] and text.strip():
+        names = ", ".join(parameters.kinds) or "none"
+        raise DdpwError(f"{file} has no header row that names what the task takes: {names}.")
+    return best[1], best[2]
+
+
+def _columns(header: Iterable[str], where: str, parameters: Parameters) -> list[str]:
+    names = [parameters.named(heading, where) if heading else "" for heading in header]
+    if twice := {name for name in names if name and names.count(name) > 1}:
+        raise DdpwError(f"{where}: there are two columns for {min(twice)}.")
+    return names
+
+
+def _csv_rows(text: str, file: str, parameters: Parameters) -> Iterator[tuple[str, dict[str, Any]]]:
+    separator, rows = _find_header(text, file, parameters)
+    if not rows:
+        return
+    (line, header), *body = rows
+    names = _columns(header, f"{file}, line {line}", parameters)
+    named = [(name, cell) for _, row in body for name, cell in zip(names, row, strict=False)]
+    style = Style.of(
+        (cell for name, cell in named if parameters.kinds.get(name) is not str), separator
+    )
+    width = max(position for position, name in enumerate(names) if name) + 1
+    for line, row in body:
+        where = f"{file}, line {line}"
+        if row == header:  # Two files were joined.
+            continue
+        cells_by_name = list(itertools.zip_longest(names, row, fillvalue=""))
+        if len(row) < width or any(cell and not name for name, cell in cells_by_name):
+            comma = " Is a comma in it a decimal mark? Write numbers as in 0.1." * (
+                len(row) > width and separator == ","
+            )
+            raise DdpwError(
+                f"{where} has cells that do not line up with the header's {width} columns.{comma}"
+            )
+        yield (
+            where,
+            {
+                name: parameters.value(name, cell, style, where)
+                for name, cell in cells_by_name
+                if cell
+            },
+        )

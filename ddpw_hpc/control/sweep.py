@@ -1,0 +1,153 @@
+"""Sweep: a handle on many trials of one task."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..spec.errors import DdpwError, RemoteError
+from ..spec.states import State
+from ..store.folder import JobFolder
+from ..store.home import Home
+from ..store.schema import End
+from ..store.trials import Trials, read_parameters
+from . import explanation, progress, relaunch, status
+from .job import Stored, polls, remote_error, wait
+from .trial import Trial, end_of
+
+
+class Sweep(Stored):
+    """Get one from `submit_map`, or with `Sweep.load`."""
+
+    @staticmethod
+    def load(key: str | int) -> Sweep:
+        """Open a sweep by its id, a unique prefix of it, its name (the newest), or its Slurm id."""
+        job = Home.default().find(str(key))
+        if not job.manifest.sweep:
+            raise DdpwError(f"{job.id} is a single job. Open it with Job.load.")
+        return Sweep(job)
+
+    def _trials(self) -> Trials:
+        return Trials(self._folder, self._folder.current().number)
+
+    def __len__(self) -> int:
+        return self._trials().count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: int) -> Trial:
+        end = status.status(self._folder).end
+        return Trial(self, self._folder, self._trials(), range(len(self))[index], end)
+
+    def __iter__(self) -> Iterator[Trial]:
+        end, trials = status.status(self._folder).end, self._trials()
+        return (Trial(self, self._folder, trials, index, end) for index in range(trials.count))
+
+    @property
+    def failed(self) -> list[int]:
+        """The trials that have failed so far; after the end, all that did not complete."""
+        ended, trials = status.status(self._folder).end, self._trials()
+        return [
+            index for index, record in trials.incomplete() if ended or trials.has_failed(record)
+        ]
+
+    def wait(self, timeout: float | None = None) -> State:
+        """Wait for all trials, with a progress bar on a terminal."""
+        return attend(self._folder, timeout).state
+
+    def results(
+        self, timeout: float | None = None, *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """Each trial's value, in input order, once all have ended.
+
+        If any failed, raises a RemoteError with their indices as `failed` and this sweep as
+        `sweep`; or, with `return_exceptions`, has each one's RemoteError in its place.
+        """
+        end = attend(self._folder, timeout)
+        if not return_exceptions and end.reason != "completed":
+            raise self._error(end)
+        return [trial.error or trial.result() for trial in self]
+
+    def _error(self, end: End) -> RemoteError:
+        failed = self.failed
+        text = f"Sweep {self.id} ({self.name}) {explanation.ending(self._folder, end)}"
+        first = end_of(self[failed[0]]) if failed else None
+        if first and first != end:
+            text += f"\n{self[failed[0]].error}"
+        hint = (
+            f"The other results are kept: Sweep.load({self.id!r}).results(return_exceptions=True)."
+        )
+        return remote_error(f"{text}\n{hint}", first or end, sweep=self, failed=failed)
+
+    def as_completed(self, timeout: float | None = None) -> Iterator[Trial]:
+        """Each trial as it ends, well or badly."""
+        trials = self._trials()
+        waiting = set(range(trials.count))
+        for end in polls(self._folder, timeout):
+            open_trials = {
+                i for i, record in trials.incomplete() if not end and not trials.has_failed(record)
+            }
+            ended = [
+                Trial(self, self._folder, trials, i, end) for i in sorted(waiting - open_trials)
+            ]
+            waiting &= open_trials
+            yield from sorted(ended, key=lambda trial: getattr(end_of(trial), "time", 0))
+
+    def retry_failed(self) -> Sweep:
+        """Once the sweep has ended, run what did not complete again. Returns this sweep."""
+        if attend(self._folder).reason != "completed":
+            relaunch.relaunch(self._folder)
+        return self
+
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each trial: `index`, `parameters`, `state`, `seconds`, `result` and `error`."""
+        rows = []
+        for trial, parameters in zip(self, read_parameters(self._folder), strict=True):
+            end = end_of(trial)
+            rows.append(
+                {
+                    "index": trial.index,
+                    "parameters": parameters,
+                    "state": trial.state,
+                    "seconds": trial.seconds,
+                    "result": trial.result() if trial.state is State.COMPLETED else None,
+                    "error": end.failure.message if end and end.failure else None,
+                }
+            )
+        return rows
+
+
+def attend(job: JobFolder, timeout: float | None = None) -> End:
+    if not sys.stderr.isatty() or not job.platform.verbose or job.current().end():
+        return wait(job, timeout)
+    with _bar(job) as update:
+        return wait(job, timeout, update)
+
+
+@contextmanager
+def _bar(job: JobFolder) -> Iterator[Callable[[], None]]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    trials, due = Trials(job, job.current().number), 0.0
+    label = bars.TextColumn("{task.description}", markup=False)
+    columns = (label, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn())
+    with bars.Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
+        task = bar.add_task(job.manifest.name, total=trials.count)
+
+        def update(*, at_once: bool = False) -> None:
+            nonlocal due
+            if at_once or time.monotonic() > due:
+                counts = progress.count(trials)
+                text = job.manifest.name + (f" ({counts.failed} failed)" if counts.failed else "")
+                bar.update(
+                    task, completed=counts.completed + counts.failed, description=text, refresh=True
+                )
+                due = time.monotonic() + 0.5
+
+        yield update
+        update(at_once=True)
