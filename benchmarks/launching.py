@@ -46,7 +46,7 @@ def wrapper() -> Iterator[Row]:
             )
             ours, theirs = medians(*sides)
             yield Row(
-                f"`@wrapper`, {ranks} ranks",
+                f"`@wrapper`, {ranks} rank{'s' * (ranks > 1)}",
                 "s",
                 ours,
                 "`mp.spawn`",

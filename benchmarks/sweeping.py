@@ -31,9 +31,9 @@ def _files(folder: Path) -> int:
 def trivial() -> Iterator[Row]:
     with project(on_lab=True) as box:
         shutil.rmtree(box.home / "jobs")
-        ours, theirs = _beside_submitit(box, "trivial", 200, rounds=3)
+        ours, theirs = _beside_submitit(box, "trivial", 200, rounds=5)
         yield Row("200 trivial trials", "s", ours, "submitit", theirs, 0.05)
-        ours, theirs = _files(box.home / "jobs") / 600, _files(box.dir / "logs") / 600
+        ours, theirs = _files(box.home / "jobs") / 1000, _files(box.dir / "logs") / 1000
         yield Row(
             "Files and folders left per quiet trial", "", ours, "submitit", theirs, 2 / theirs
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..spec.jobspec import JobSpec
-from . import in_process, submission
+from . import submission
 from .job import Job, follow, raise_unless_completed, wait
 from .sweep import Sweep
 from .trial_specs import SweepSpec
@@ -22,6 +22,8 @@ def submit_sweep(spec: JobSpec, sweep: SweepSpec, *, attached: bool = False) -> 
 def start(spec: JobSpec) -> Job:
     if spec.platform.target != "local":
         return submit(spec)
+    from . import in_process  # It loads most of what a node does.
+
     if in_process.fits(spec.platform):
         job = in_process.run(spec)
         _finish(spec)

@@ -36,6 +36,8 @@ class Child:
         self._mask = Mask(node.secrets.values())
         self._unread = b""
 
+        # Before the fork: after it, every object that is touched costs a copied page.
+        environment = variables.for_rank(job, stage, node.master, number, trial) | node.secrets
         output, reports, dumps = os.pipe(), os.pipe(), os.pipe()
         node.events.watch(output[0], self.log.write)
         node.events.watch(reports[0], self._on_report)
@@ -50,8 +52,7 @@ class Child:
                 os.close(output[1])
                 if node.port:
                     node.port.close()
-                os.environ.update(variables.for_rank(job, stage, node.master, number, trial))
-                os.environ.update(node.secrets, DDPW_BOARD=board.path)
+                os.environ.update(environment, DDPW_BOARD=board.path)
                 work = rank.Assignment(
                     str(stage.path), stage.number, number, trial, reports[1], dumps[1]
                 )

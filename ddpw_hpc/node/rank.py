@@ -76,8 +76,10 @@ class _Rank:
 
     def _report(self, message: dict[str, object]) -> None:
         if os.getpid() == self.pid:  # A child that the task forked may end up here too.
-            with suppress(OSError), open(self.assignment.reports, "w", closefd=False) as pipe:
-                pipe.write(json.dumps(message) + "\n")
+            data = json.dumps(message).encode() + b"\n"
+            with suppress(OSError):
+                while data:
+                    data = data[os.write(self.assignment.reports, data) :]
 
     def _started(self) -> None:
         self._report({"started": True})

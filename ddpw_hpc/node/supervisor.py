@@ -20,7 +20,10 @@ def supervise(launch: Launch) -> int:
     supervisor = _Supervisor(launch, launch.submission.slot)
     launch.adopt(Handle(process=processes.identify(os.getpid())))
     if not supervisor.wait_for_parents():
-        supervisor.run_workers() if launch.job.manifest.sweep else supervisor.run(launch)
+        if launch.job.manifest.sweep:
+            supervisor.run_workers()
+        else:
+            supervisor.run(launch)
     return 0
 
 
