@@ -43,7 +43,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
 _OPTIONAL_FLAGS: dict[str, dict[str, Any]] = {
     "n_procs_per_node": {"type": int, "help": "ranks on each node"},
     "name": {"help": "the job's name"},
-    "target": {"help": "local or slurm"},
+    "target": {"help": "local, slurm, allocation or a configured target"},
     "account": {"help": "the Slurm account"},
     "qos": {"help": "the Slurm quality of service"},
     "constraint": {"help": "features that the nodes must have"},

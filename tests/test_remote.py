@@ -70,11 +70,11 @@ def test_options_and_their_spellings():
 
 
 def test_secrets_arrive_are_masked_and_are_never_stored(anywhere):
-    (anywhere.root / "key.txt").write_text(f"file-{SECRET}\n")
+    (anywhere.dir / "key.txt").write_text(f"file-{SECRET}\n")
     error = anywhere.python(
         """
         LATE = os.environ["TOKEN"]
-        @remote(P(secrets={"TOKEN": "env://TOKEN", "KEY": "file://../key.txt"}))
+        @remote(P(secrets={"TOKEN": "env://TOKEN", "KEY": "file://key.txt"}))
         def task():
             assert (os.environ["KEY"], os.environ["TOKEN"]) == ("file-" + LATE, LATE)
             for letter in f"<{LATE}>\\n":

@@ -1,4 +1,8 @@
-"""Slurm's text output. The lab has 22.05; these stand-ins cover 20.11 to 25.11."""
+"""Slurm's text output. The lab has 22.05; these stand-ins cover 20.11 to 25.11.
+
+They are written from Slurm's manuals and source, not captured. Both spellings of an exit code are
+read whatever the release.
+"""
 
 import pytest
 from hypothesis import given

@@ -70,6 +70,14 @@ def test_an_ignore_file_saved_on_windows(here, encoding):
     assert contents(snapshot_of(here)) == {"where.py", ".ddpwignore"}
 
 
+def test_a_dotenv_file_is_never_copied_and_is_linked_for_code_that_reads_it(here):
+    here.write(".env", "TOKEN=x")
+    here.write("where.py", WHERE)
+    assert contents(snapshot_of(here)) == {"where.py"}
+    here.write("where.py", f"{WHERE}\nif False: import dotenv")
+    assert contents(snapshot_of(here)) == {"where.py", ".env@"}
+
+
 def test_an_ignored_script_is_frozen_all_the_same(here):
     here.run("git", "init", "-q")
     here.write(".gitignore", "scratch/\n")

@@ -37,6 +37,5 @@ if __name__ == "__main__":
             step()
         if dist.get_rank() == 0:
             print(1500 / (time.perf_counter() - start))
-    dist.barrier()
-    del step  # Gloo's threads abort an interpreter that ends while the model holds the group.
+        time.sleep(0.5)  # Gloo's threads, if still busy, abort an interpreter that is ending.
     dist.destroy_process_group()

@@ -12,6 +12,7 @@ from ..control.pool import Pool
 from ..spec import checks
 from ..spec.errors import DdpwError
 from ..spec.platform import Platform
+from ..spec.site import is_queued
 from ..targets import target_named
 from .remote import RemoteFunction
 from .task import Task, checked_platform
@@ -27,9 +28,10 @@ class Executor(concurrent.futures.Executor):
     def __init__(self, platform: Platform, max_workers: int | None = None) -> None:
         self.platform = checked_platform(platform)
         wanted = None if max_workers is None else checks.whole(1)("max_workers", max_workers)
-        is_local = platform.target == "local"
         self._pool = Pool(
-            target_named("local").parallelism(platform, wanted) if is_local else wanted
+            wanted
+            if is_queued(platform.target)
+            else target_named(platform.target).parallelism(platform, wanted)
         )
         self._closed = False
 

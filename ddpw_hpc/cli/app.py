@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import jobs, launching, sweeping, upkeep
+from . import configuring, jobs, launching, sites, sweeping, upkeep
 
 app = typer.Typer(
     help="Run a script or any command on this machine or on Slurm.",
@@ -33,10 +33,14 @@ def _options(
 
 # Whatever follows the script's name is the script's, even if it looks like one of our flags.
 _FLAGS_FIRST = {"allow_interspersed_args": False}
-for _command in (launching.run, launching.submit, launching.script):
+for _command in (launching.run, launching.submit, launching.script, sites.plan):
     app.command(context_settings=_FLAGS_FIRST)(_command)
 app.command(context_settings=_FLAGS_FIRST, cls=sweeping.SweepCommand)(sweeping.sweep)
 for _report in (jobs.ls, jobs.status, jobs.logs, jobs.result, jobs.wait, jobs.cancel):
     app.command()(_report)
 for _chore in (upkeep.stack, upkeep.retry, upkeep.clean):
     app.command()(_chore)
+for _set_up in (sites.cluster, sites.doctor, configuring.init):
+    app.command()(_set_up)
+app.command("import")(configuring.import_)
+app.add_typer(configuring.templates, name="template")

@@ -10,12 +10,14 @@ from typing import Annotated, Any
 
 import typer
 
+from ..control.config import layered
 from ..spec.errors import PlatformError
-from ..spec.platform import Platform
+from ..spec.platform import Platform, given_fields
 
 # Each flag's field, placeholder and help. Platform checks the values, so all are taken as text.
 _SINGLE = {
-    "target": ("target", "NAME", "local (the default) or slurm."),
+    "profile": ("profile", "NAME", "Start from this profile; the other flags win."),
+    "target": ("target", "NAME", "local (the default), slurm, allocation, or a configured one."),
     "device": ("device", "KIND", "auto, cpu, gpu, mps or slurm."),
     "accelerator": ("accelerator", "KIND", "cpu, cuda, rocm or mps."),
     "nodes": ("n_nodes", "N", "Nodes."),
@@ -24,7 +26,7 @@ _SINGLE = {
     "cpus": ("n_cpus_per_node", "N", "CPUs on each node."),
     "mem": ("mem_per_node", "SIZE", "Memory on each node, such as 64G."),
     "time": ("timeout_min", "SPAN", "The time limit, such as 90m or 1-12:00:00."),
-    "partition": ("partition", "NAME", "The Slurm partition."),
+    "partition": ("partition", "NAME", "The Slurm partition, or auto."),
     "account": ("account", "NAME", "The Slurm account."),
     "name": ("name", "TEXT", "The job's name."),
     "source": ("source", "FOLDER", "Run in a copy of this folder; 'false' runs in place."),
@@ -73,7 +75,20 @@ def _platform(flags: dict[str, Any]) -> Platform:
             fields[field] = entries | {key: literal(text.lower()) if is_flag else text}
         else:
             raise PlatformError(f"--set {name}: {field} is not a dict.")
-    return Platform(**fields)
+    if (name := fields.pop("profile", None)) is None:
+        return Platform(**fields)
+    return overlaid(
+        Platform.from_profile(name),
+        {k: v for k, v in fields.items() if v is not None or k == "ipc_groups"},
+    )
+
+
+def overlaid(base: Platform, fields: dict[str, Any]) -> Platform:
+    """Flags win; but `--env` adds to what is there, and `--setup` follows it."""
+    if isinstance(fields.get("setup"), str):
+        fields = fields | {"setup": [fields["setup"]]}
+    merged = layered(given_fields(base), fields)
+    return base.replace(**{name: merged[name] for name in fields})
 
 
 def with_platform(command: Callable[..., None]) -> Callable[..., None]:

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from ..control import submission, summaries
+from ..control import calls, submission, summaries
 from ..control.job import follow
 from ..spec.errors import DdpwError
 from ..spec.jobspec import JobSpec, Kind
 from ..spec.platform import Platform, given_fields
+from ..spec.site import ALLOCATION, LOCAL, SLURM, in_own_allocation, is_queued
 from . import showing
 from .flags import with_platform
 
@@ -25,6 +26,17 @@ Words = Annotated[
 AsModule = Annotated[bool, typer.Option("-m", "--module", help="Run a module, as python -m does.")]
 
 
+def on_slurm(platform: Platform) -> Platform:
+    """For the commands that make sense only for a queue."""
+    if "target" not in given_fields(platform):
+        return platform.replace(target=SLURM)
+    if not is_queued(platform.target):
+        raise DdpwError(
+            f"The target {platform.target!r} has no queue. Leave --target out, or give slurm."
+        )
+    return platform
+
+
 def spec_of(platform: Platform, words: list[str] | None, module: bool) -> JobSpec:
     if not words:
         raise DdpwError("Say what to run: SCRIPT.py ARGS, -m MODULE ARGS, or -- COMMAND.")
@@ -35,8 +47,15 @@ def spec_of(platform: Platform, words: list[str] | None, module: bool) -> JobSpe
 
 @with_platform
 def run(platform: Platform, words: Words = None, module: AsModule = False) -> None:
-    """Run a job, stream its logs, and exit with its code."""
-    job = submission.submit(spec_of(platform, words, module), attached=True)
+    """Run a job, stream its logs, and exit with its code. In an allocation, use its nodes."""
+    if in_own_allocation() and "target" not in given_fields(platform) and platform.target == LOCAL:
+        platform = platform.replace(target=ALLOCATION)
+    spec = spec_of(platform, words, module)
+    if calls.joins(spec):
+        from ..control.joining import join
+
+        showing.exit_as(*join(spec)[:2])
+    job = submission.submit(spec, attached=True)
     showing.exit_as(job, follow(job))
 
 
@@ -58,8 +77,5 @@ def submit(
 @with_platform
 def script(platform: Platform, words: Words = None, module: AsModule = False) -> None:
     """Print the batch script that would go to sbatch. Nothing is submitted."""
-    if "target" not in given_fields(platform):
-        platform = platform.replace(target="slurm")
-    if platform.target == "local":
-        raise DdpwError("A local job has no batch script. Leave --target out, or give slurm.")
-    sys.stdout.buffer.write(os.fsencode(submission.preview(spec_of(platform, words, module))))
+    spec = spec_of(on_slurm(platform), words, module)
+    sys.stdout.buffer.write(os.fsencode(submission.preview(spec)))

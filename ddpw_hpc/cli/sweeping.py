@@ -23,7 +23,7 @@ from ..spec.errors import DdpwError, did_you_mean
 from ..spec.jobspec import JobSpec
 from ..spec.platform import Platform, given_fields
 from . import cells, showing, trial_files, trial_tables
-from .flags import with_platform
+from .flags import overlaid, with_platform
 from .launching import AsModule, spec_of
 from .trial_files import Parameters
 
@@ -121,7 +121,7 @@ def _load(where: str, name: str) -> Callable[..., Any]:
 def _function_spec(function: Callable[..., Any], flags: Platform) -> tuple[JobSpec, Parameters]:
     """A decorated function keeps its own Platform, with the flags on top."""
     task = (
-        function.options(**given_fields(flags))
+        type(function)(function, overlaid(function.platform, given_fields(flags)))
         if isinstance(function, Task)
         else RemoteFunction(function, flags)
     )

@@ -70,7 +70,7 @@ def clean(
         and not dry_run
         and (yes or (may_ask and typer.confirm(f"Remove {amount}?", err=True)))
     )
-    removed = cleaning.carry_out(home, plan) if go else []
+    removed = cleaning.carry_out(plan) if go else []
     if as_json:
         showing.print_json([{**vars(item), "removed": item in removed} for item in plan.items])
     if go:

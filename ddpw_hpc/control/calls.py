@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from ..spec.jobspec import JobSpec
+from ..spec.site import is_queued, started_per_rank
 from . import submission
-from .job import Job, follow, raise_unless_completed, wait
+from .job import Job, error_for, follow, raise_unless_completed, wait
 from .sweep import Sweep
 from .trial_specs import SweepSpec
 
@@ -19,12 +21,17 @@ def submit_sweep(spec: JobSpec, sweep: SweepSpec, *, attached: bool = False) -> 
     return Sweep(submission.submit(spec, sweep, attached=attached))
 
 
+def joins(spec: JobSpec) -> bool:
+    """Whether the ranks exist already, so that starting the job would multiply it."""
+    return started_per_rank() and (spec.kind == "wrapper" or not is_queued(spec.platform.target))
+
+
 def start(spec: JobSpec) -> Job:
-    if spec.platform.target != "local":
+    if is_queued(spec.platform.target) and not joins(spec):
         return submit(spec)
     from . import in_process  # It loads most of what a node does.
 
-    if in_process.fits(spec.platform):
+    if not joins(spec) and in_process.fits(submission.resolve(spec).spec.platform):
         job = in_process.run(spec)
         _finish(spec)
         return job
@@ -36,13 +43,27 @@ def run(spec: JobSpec, *, stream_logs: bool) -> Any:
 
 
 def _attend(spec: JobSpec, *, stream_logs: bool) -> Job:
-    is_local = spec.platform.target == "local"
+    if joins(spec):
+        return _join(spec)
+    is_local = not is_queued(spec.platform.target)
     folder = submission.submit(spec, attached=True, finish_on_node=not is_local)
     job = Job(folder)
     raise_unless_completed(job, follow(folder) if stream_logs else wait(folder))
     if is_local:
         _finish(spec)
     return job
+
+
+def _join(spec: JobSpec) -> Job:
+    from .joining import join
+
+    folder, end, cause = join(spec)
+    if end.reason != "completed":
+        error = error_for(Job(folder), end)
+        raise error from cause or error.__cause__
+    if os.environ["SLURM_PROCID"] == "0":
+        _finish(spec)
+    return Job(folder)
 
 
 def _finish(spec: JobSpec) -> None:

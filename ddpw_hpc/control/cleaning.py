@@ -11,10 +11,9 @@ from pathlib import Path
 from ..spec.errors import StoreError
 from ..store import records, snapshots
 from ..store.folder import JobFolder
-from ..store.home import Home
+from ..store.home import Home, remove
 from ..targets import target_named
 from .status import status
-from .submission import discard
 
 # No submission takes this long, so a folder that is still without a launch was abandoned.
 _ABANDONED = 86400
@@ -30,11 +29,25 @@ class Item:
 
 @dataclass
 class Plan:
+    stores: list[Home]
     items: list[Item] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What is kept although it might be expected to go, and why."""
     launches: dict[str, int] = field(default_factory=dict)
     """How many launches each job had when the plan was made."""
+
+
+def _stores(home: Home) -> list[Home]:
+    """The home, and each `job_root` that it has links into."""
+    roots = (Home(job.path.parent.parent) for job in home.folders())
+    return list(dict.fromkeys([home, *roots]))
+
+
+def _folders(stores: list[Home]) -> list[JobFolder]:
+    """A link whose folder is gone, purged from scratch for one, is no job."""
+    return list(
+        dict.fromkeys(job for store in stores for job in store.folders() if job.path.exists())
+    )
 
 
 def _size(folder: Path) -> int:
@@ -59,8 +72,8 @@ def _is_old(job: JobFolder, age: float) -> bool:
 def plan(home: Home, age: float) -> Plan:
     old: list[JobFolder] = []
     kept: list[JobFolder] = []
-    result, uncertain = Plan(), False
-    for job in home.folders():
+    result, uncertain = Plan(_stores(home)), False
+    for job in _folders(result.stores):
         result.launches[job.id] = len(job.launches())
         try:
             if result.launches[job.id]:
@@ -83,8 +96,8 @@ def plan(home: Home, age: float) -> Plan:
             kept.append(job)
         else:
             result.items.append(Item("job", job.path, job.manifest.name, _size(job.path)))
-    if not uncertain:
-        _plan_snapshots(home, kept, result)
+    for store in result.stores if not uncertain else ():
+        _plan_snapshots(store, kept, result)
     return result
 
 
@@ -103,7 +116,7 @@ def _plan_snapshots(home: Home, kept: list[JobFolder], result: Plan) -> None:
                 result.items.append(Item(area[:-1], path, "", _size(path)))
 
 
-def carry_out(home: Home, planned: Plan) -> list[Item]:
+def carry_out(planned: Plan) -> list[Item]:
     """Spares whatever a submission or a retry since the plan may have come to need."""
 
     def changed(job: JobFolder) -> bool:
@@ -111,15 +124,12 @@ def carry_out(home: Home, planned: Plan) -> list[Item]:
 
     removed = []
     for item in planned.items:
-        watched = [JobFolder(item.path)] if item.kind == "job" else home.folders()
+        watched = [JobFolder(item.path)] if item.kind == "job" else _folders(planned.stores)
         if not any(map(changed, watched)):
-            gone = records.temporary_name(item.path)
-            with records.writing(item.path):
-                item.path.rename(gone)  # No reader sees half a job.
-            discard(gone)
+            remove(item.path)
             removed.append(item)
-    if not any(changed(job) or not job.launches() for job in home.folders()):
-        for path in (home.path / "objects").glob("*"):
+    if not any(changed(job) or not job.launches() for job in _folders(planned.stores)):
+        for path in (path for store in planned.stores for path in store.path.glob("objects/*")):
             with suppress(OSError):
                 if path.stat().st_nlink == 1:
                     path.unlink()

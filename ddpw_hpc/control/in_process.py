@@ -1,4 +1,4 @@
-"""Running a single local rank inside its caller, where `breakpoint()` works."""
+"""Running a rank inside its caller, where `breakpoint()` works."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import dataclasses
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
 from ..node import attempts, context, failures, processes, rendezvous, task, variables
 from ..node.output import Log, log_paths
 from ..node.payload import Payload
+from ..node.secrets import Mask
 from ..spec.jobspec import JobSpec
 from ..spec.messages import say
 from ..spec.platform import Platform, summary
 from ..store import records
-from ..store.folder import Attempt, JobFolder
-from ..store.home import Home
+from ..store.folder import Attempt, JobFolder, Launch
 from ..store.schema import Begin, Code, End, Failure, Handle, cancelled
 from . import submission
 from .job import Job, error_for
@@ -46,71 +46,88 @@ def fits(platform: Platform) -> bool:
     return platform.target == "local" and platform.world_size == 1 and not options and not has_group
 
 
-def run(spec: JobSpec) -> Job:
-    home = Home.default()
-    spec = submission.check(spec, home)
-    job = home.new_job()
-    manifest = dataclasses.replace(submission.describe(spec, job.id, Code(), ""), in_process=True)
+def record(request: submission.Request, job: JobFolder) -> Launch:
+    """The folder of a job that has no agent, and needs neither a snapshot nor a payload."""
+    manifest = dataclasses.replace(
+        submission.describe(request, job.id, Code(), ""), in_process=True
+    )
     records.write(job.path / "job.json", manifest)
     job.checkpoints.mkdir()
     launch = submission.add_launch(job, attached=True)
     launch.adopt(Handle(process=processes.identify(os.getpid())))
-    if spec.platform.verbose:
-        say(f"job {job.id} ({spec.name}): {summary(spec.platform)}, in this process")
-    while True:
+    if job.platform.verbose:
+        say(f"job {job.id} ({manifest.name}): {summary(job.platform)}, with no agent")
+    return launch
+
+
+def run(spec: JobSpec) -> Job:
+    request = submission.check(spec)
+    job = request.store.new_job()
+    launch, final = record(request, job), None
+    while final is None:
         attempt = attempts.open_next(launch, launch, Begin(time.time()))
-        try:
-            end, cause = _attempt(spec, job, attempt)
-        except BaseException:  # Ctrl-C, or leaving the debugger.
-            launch.conclude(attempt.conclude(cancelled("The job was interrupted in its caller.")))
-            raise
-        attempt.conclude(end, durable=False)
-        if final := attempts.close(launch, launch, attempt):
-            break
+        with rendezvous.reserve_port(job.platform.master_port, listen=False, public=False) as port:
+            master = variables.Master(rendezvous.LOOPBACK, port.getsockname()[1])
+            environment = variables.for_rank(job, attempt, master, 0)
+            cause = run_rank(request.spec, launch, attempt, environment, attempt.conclude)
+        final = attempts.close(launch, launch, attempt)
     if final.reason != "completed":
         raise error_for(Job(job), final) from cause
     return Job(job)
 
 
-def _attempt(spec: JobSpec, job: JobFolder, attempt: Attempt) -> tuple[End, BaseException | None]:
+def run_rank(
+    spec: JobSpec,
+    launch: Launch,
+    attempt: Attempt,
+    environment: dict[str, str],
+    ended: Callable[[End], object],
+) -> BaseException | None:
+    """Call the function, and tell `ended` before the group is left. Returns what it raised."""
     assert spec.function is not None
-    call = Payload(spec.function, spec.args, dict(spec.kwargs))
-    with _as_rank(job, attempt), _logged(job, attempt) as log:
+    call, rank = Payload(spec.function, spec.args, dict(spec.kwargs)), int(environment["RANK"])
+    hidden = [environment[name] for name in spec.platform.secrets]
+    with _as_rank(environment), _logged(launch.job, attempt, rank, hidden) as log:
         try:
             if spec.kind == "wrapper":
                 value = task.call_wrapped(call, spec.platform, attempt, lambda: None)
             else:
                 value = task.call_remote(call, spec.platform, lambda: None)
-            task.store_result(attempt, 0, value)
+            task.store_result(attempt, rank, value)
         except context.Requeue:
-            return End("requeued", Failure("requeued", "The task asked to be requeued.")), None
-        except (Exception, SystemExit) as error:
-            if type(error).__name__ == "BdbQuit":
+            ended(End("requeued", Failure("requeued", "The task asked to be requeued.")))
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "BdbQuit":
+                launch.conclude(
+                    attempt.conclude(cancelled("The job was interrupted in its caller."))
+                )
                 raise
             if not isinstance(error, SystemExit) or error.code not in (0, None):
-                failure = failures.from_exception(error, 0)
+                failure = Mask(hidden).failure(failures.from_exception(error, rank))
                 log.write(failure.traceback.encode(errors="replace"))
-                return End("failed", failure), error
+                ended(End("failed", failure))
+                return error
+            ended(End("completed"))
+        else:
+            ended(End("completed"))
         finally:
             task.leave_process_group()
-    return End("completed"), None
+    return None
 
 
 @contextmanager
-def _as_rank(job: JobFolder, attempt: Attempt) -> Iterator[None]:
-    with rendezvous.reserve_port(job.platform.master_port, listen=False, public=False) as port:
-        master = variables.Master(rendezvous.LOOPBACK, port.getsockname()[1])
-        ours = variables.for_rank(job, attempt, master, 0) | {"DDPW_BOARD": ""}
-        before = {name: os.environ.get(name) for name in ours}
-        os.environ.update(ours)
-        outer = context.replace_context(context.Context())
-        try:
-            yield
-        finally:
-            context.replace_context(outer)
-            for name, value in before.items():
-                os.environ.pop(name, None)
-                os.environ.update({} if value is None else {name: value})
+def _as_rank(environment: dict[str, str]) -> Iterator[None]:
+    ours = environment | {"DDPW_BOARD": ""}
+    before = {name: os.environ.get(name) for name in ours}
+    os.environ.update(ours)
+    outer = context.replace_context(context.Context())
+    try:
+        yield
+    finally:
+        context.replace_context(outer)
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
 class _Tee:
@@ -130,11 +147,11 @@ class _Tee:
 
 
 @contextmanager
-def _logged(job: JobFolder, attempt: Attempt) -> Iterator[Log]:
-    paths = log_paths(job, attempt, 0)
+def _logged(job: JobFolder, attempt: Attempt, rank: int, hidden: list[str]) -> Iterator[Log]:
+    paths = log_paths(job, attempt, rank)
     with records.writing(paths[-1]):
         paths[-1].parent.mkdir(parents=True, exist_ok=True)
-    log = Log(paths)
+    log = Log(paths, hidden)
     out, error = _Tee(sys.stdout, log), _Tee(sys.stderr, log)
     try:
         with redirect_stdout(out), redirect_stderr(error):

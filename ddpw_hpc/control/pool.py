@@ -13,6 +13,7 @@ from ..spec.errors import DdpwError
 from ..spec.jobspec import JobSpec
 from ..spec.states import State
 from ..store.folder import JobFolder
+from ..store.home import remove
 from . import status, submission
 from .job import Job
 
@@ -40,7 +41,7 @@ class Pool:
             try:
                 self._start(entry)
             except Exception:
-                submission.discard(entry.job.path)
+                remove(entry.job.path)
                 raise
             self._entries.append(entry)
             if self._thread is None:
@@ -97,7 +98,7 @@ class Pool:
 
     def _withdraw(self, entry: _Entry) -> None:
         if entry.slot is None:
-            submission.discard(entry.job.path)
+            remove(entry.job.path)
         else:
             status.cancel(entry.job)
 

@@ -175,5 +175,12 @@ def _complete(
     needed = [
         file.resolve() for file in (*found.files.values(), *map(Path, code.module_files.values()))
     ]
-    snapshot = snapshots.snapshot(home, tree.select(root, needed, avoid=home.path))
+    references = (ref for ref in spec.platform.secrets.values() if ref.startswith("file://"))
+    avoid = [
+        home.path,
+        Home.default().path,
+        *(Path(ref[7:]).expanduser().resolve() for ref in references),
+    ]
+    selected = tree.select(root, needed, avoid, reads_dotenv="dotenv" in found.libraries)
+    snapshot = snapshots.snapshot(home, selected)
     return dataclasses.replace(code, root=str(root), snapshot=str(snapshot), own_copy=bool(given))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import mmap
 import os
-import shutil
 import sys
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..node import attempts, imports, processes, secrets, workers
 from ..node.payload import Payload
@@ -18,35 +19,74 @@ from ..spec.errors import DdpwError, PlatformError
 from ..spec.jobspec import JobSpec
 from ..spec.messages import plural, say
 from ..spec.platform import summary, to_json
-from ..store import records, runtime, snapshots, trials
+from ..spec.site import ALLOCATION, Site, is_queued
+from ..store import records, runtime, snapshots, tree, trials
 from ..store.folder import JobFolder, Launch
-from ..store.home import Home
+from ..store.home import Home, remove
 from ..store.schema import Code, Manifest, Submission, SweepPlan
 from ..targets import target_named
-from . import sources
+from . import config, sources
 from .packing import Packer
 from .status import status
 from .trial_specs import SweepSpec, packed
+
+if TYPE_CHECKING:
+    from ..targets.slurm.planning import Offer
 
 # Shorter values turn up in any pickle by chance.
 _SHORTEST_SECRET = 8
 
 
-def check(spec: JobSpec, home: Home) -> JobSpec:
-    """Refuse what cannot run. Returns the spec with the jobs in `after` given by their full ids."""
+@dataclass(frozen=True)
+class Request:
+    """A JobSpec with the configuration applied."""
+
+    spec: JobSpec
+    site: Site
+    store: Home
+    profiles: dict[str, Any]
+    parents: list[JobFolder]
+
+
+def resolve(spec: JobSpec) -> Request:
+    configured = config.Config.load()
+    platform, site = configured.apply(spec.platform)
+    if platform.target == ALLOCATION:
+        from ..targets import allocation
+
+        platform = allocation.filled(platform)
+    parents = [Home.default().find(key) for key in platform.after]
+    if parents:
+        platform = platform.replace(after=[parent.id for parent in parents])
+    spec = dataclasses.replace(spec, platform=platform)
+    return Request(spec, site, config.store_for(site), configured.profiles, parents)
+
+
+def check(spec: JobSpec) -> Request:
+    """Refuse what cannot run."""
     if imports.importing_script:
         raise DdpwError(
             "A job was started while its own module was being imported on the node, which would "
             "never end. Put that call under `if __name__ == '__main__':`."
         )
-    target_named(spec.platform.target).check(spec.platform)
-    if not spec.platform.after:
-        return spec
-    parents = [home.find(key).id for key in spec.platform.after]
-    return dataclasses.replace(spec, platform=spec.platform.replace(after=parents))
+    request = resolve(spec)
+    target_named(spec.platform.target).check(request.spec.platform)
+    return _with_partition(request)
 
 
-def describe(spec: JobSpec, job_id: str, code: Code, frozen_runtime: Path | str) -> Manifest:
+def _with_partition(request: Request) -> Request:
+    platform = request.spec.platform
+    if platform.partition != "auto" or not is_queued(platform.target):
+        return request
+    from ..targets.slurm import planning, script
+
+    name = planning.choose(platform, request.site, script.options(_imagined(request)))
+    spec = dataclasses.replace(request.spec, platform=platform.replace(partition=name))
+    return dataclasses.replace(request, spec=spec)
+
+
+def describe(request: Request, job_id: str, code: Code, frozen_runtime: Path | str) -> Manifest:
+    spec = request.spec
     return Manifest(
         id=job_id,
         name=spec.name,
@@ -58,6 +98,9 @@ def describe(spec: JobSpec, job_id: str, code: Code, frozen_runtime: Path | str)
         python=sys.executable,
         runtime=str(frozen_runtime),
         code=code,
+        site=request.site,
+        profiles=request.profiles,
+        parents=[str(parent.path) for parent in request.parents],
     )
 
 
@@ -74,7 +117,7 @@ def submit(
         start(job, attached=attached)
     except Exception:  # Not Ctrl-C: the target may have the job, which its marker will then show.
         if not job.launches():
-            discard(job.path)
+            remove(job.path)
         raise
     return job
 
@@ -83,19 +126,14 @@ def prepare(
     spec: JobSpec, sweep: SweepSpec | None = None, *, finish_on_node: bool = True
 ) -> JobFolder:
     """Write the job's folder. It becomes a job with `start`."""
-    home = Home.default()
-    spec = check(spec, home)
-    job = home.new_job()
+    request = check(spec)
+    job = request.store.new_job()
     try:
-        _fill(job, spec, sweep, home, finish_on_node)
+        _fill(job, request, sweep, finish_on_node)
     except BaseException:
-        discard(job.path)
+        remove(job.path)
         raise
     return job
-
-
-def discard(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _plan(spec: JobSpec, sweep: SweepSpec) -> SweepPlan:
@@ -106,9 +144,8 @@ def _plan(spec: JobSpec, sweep: SweepSpec) -> SweepPlan:
     return SweepPlan(len(sweep.calls), parallelism, checks.flag("pack", sweep.pack))
 
 
-def _fill(
-    job: JobFolder, spec: JobSpec, sweep: SweepSpec | None, home: Home, finish_on_node: bool
-) -> None:
+def _fill(job: JobFolder, request: Request, sweep: SweepSpec | None, finish_on_node: bool) -> None:
+    spec, home = request.spec, request.store
     plan, packer = _plan(spec, sweep) if sweep else None, Packer(spec.function or print)
     if sweep:
         trials.write_arguments(job, packed(sweep.calls, spec.function, packer))
@@ -123,7 +160,9 @@ def _fill(
         snapshots.working_copy(Path(code.snapshot), job.work)
     with records.writing(job.checkpoints):
         job.checkpoints.mkdir()
-    manifest = dataclasses.replace(describe(spec, job.id, code, runtime.freeze(home)), sweep=plan)
+    manifest = dataclasses.replace(
+        describe(request, job.id, code, runtime.freeze(home)), sweep=plan
+    )
     records.write_once(job.path / "job.json", manifest, durable=True)
     _check_secrets(job)
 
@@ -135,7 +174,7 @@ def _check_secrets(job: JobFolder) -> None:
         try:
             value = os.fsencode(secrets.resolve({name: reference}, job.manifest.cwd)[name])
         except PlatformError:
-            if platform.setup or (platform.target != "local" and reference.startswith("file:")):
+            if platform.setup or (is_queued(platform.target) and reference.startswith("file:")):
                 continue  # It may exist on the node alone.
             raise
         for path in job.path.iterdir() if len(value) >= _SHORTEST_SECRET else ():
@@ -156,7 +195,7 @@ def add_launch(job: JobFolder, *, attached: bool, slot: int = 0) -> Launch:
 
 def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
     platform = job.platform
-    launch = add_launch(job, attached=attached and platform.target == "local", slot=slot)
+    launch = add_launch(job, attached=attached and not is_queued(platform.target), slot=slot)
     try:
         for parent in attempts.parents(launch):
             status(parent, fresh=True)  # Slurm refuses to wait for a job that it has forgotten.
@@ -169,7 +208,7 @@ def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
         target_named(platform.target).start(launch)
     except Exception:
         if launch.handle() is None:
-            discard(launch.path)
+            remove(launch.path)
         raise
     if platform.verbose:
         handle = launch.handle()
@@ -186,12 +225,27 @@ def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
         )
 
 
+def _imagined(request: Request, frozen_runtime: Path | str = "") -> Launch:
+    """A launch that exists in memory only, to render or to ask about."""
+    job = request.store.job("JOB_ID")
+    root = tree.project_root(Path.cwd())
+    vars(job)["manifest"] = describe(request, job.id, Code(root=str(root)), frozen_runtime)
+    return job.launch(0)
+
+
 def preview(spec: JobSpec) -> str:
     """The batch script that `submit` would hand to sbatch, but for the job's id."""
-    from ..targets.slurm import script
+    from ..targets.slurm import catalogue, script, target
 
-    home = Home.default()
-    job = home.job("JOB_ID")
-    vars(job)["manifest"] = describe(spec, job.id, Code(), runtime.freeze(home))
-    launch = job.launch(0)
-    return script.render(launch, script.options(launch))
+    request = _with_partition(resolve(spec))
+    catalogue.warn_of_misspellings(request.spec.platform.slurm_additional_parameters)
+    launch = _imagined(request, runtime.freeze(request.store))
+    return script.render(launch, script.options(launch, target.dependencies(launch)))
+
+
+def offers(spec: JobSpec) -> tuple[list[Offer], Site]:
+    from ..targets.slurm import planning, script
+
+    request = resolve(spec)
+    target_named(spec.platform.target).check(request.spec.platform)
+    return planning.offers(request.spec.platform, script.options(_imagined(request))), request.site

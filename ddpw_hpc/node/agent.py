@@ -176,7 +176,7 @@ class Agent:
             given = None
         public = spread or bool(given and not rendezvous.is_loopback(given))
         self.node.port = rendezvous.reserve_port(platform.master_port, listen=store, public=public)
-        own = rendezvous.own_addresses() if spread else [rendezvous.LOOPBACK]
+        own = rendezvous.own_addresses(self.job.manifest.site) if spread else [rendezvous.LOOPBACK]
         port = self.node.port.getsockname()[1]
         return Arrival(processes.host(), os.getpid(), [given] if given else own, port, store)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from ..store import records
 from ..store.folder import Attempt, JobFolder, Launch, Run, Worker
 from ..store.schema import Begin, End, Failure, cancelled
@@ -40,7 +42,7 @@ def close(
 
 
 def parents(launch: Launch) -> list[JobFolder]:
-    return [JobFolder(launch.job.path.parent / job) for job in launch.job.platform.after]
+    return [JobFolder(Path(folder)) for folder in launch.job.manifest.parents]
 
 
 def broken_chain(launch: Launch, *, all_over: bool = False) -> End | None:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import signal
 import time
-from base64 import b64decode
 
 from ..store import records
 from ..store.folder import Attempt
@@ -73,16 +71,7 @@ class Child:
             elif "returned" in message:
                 self._owes_result = False
             else:
-                self.failure = self._masked(records.decode(message["failure"], Failure))
-
-    def _masked(self, failure: Failure) -> Failure:
-        leaks = self._mask.finds(b64decode(failure.exception or ""))
-        return dataclasses.replace(
-            failure,
-            message=self._mask.text(failure.message),
-            traceback=self._mask.text(failure.traceback),
-            exception=None if leaks else failure.exception,
-        )
+                self.failure = self._mask.failure(records.decode(message["failure"], Failure))
 
     def send(self, number: int) -> None:
         """Signal the rank and the children that share its process group."""
@@ -101,6 +90,8 @@ class Child:
         crash = self.dump.decode(errors="replace").partition("Fatal Python error")[2]
         where = stacks.readable(crash, crashed=True)
         where = f"Traceback (most recent call last):\n{where}\n" if where else ""
-        self.failure = self._masked(failures.from_exit(code, self.rank, where, self.log.tail()))
+        self.failure = self._mask.failure(
+            failures.from_exit(code, self.rank, where, self.log.tail())
+        )
         if crash:
             self.log.write(f"Fatal Python error{crash}".encode())

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ..spec.errors import DdpwError
+from ..spec.site import Site
 from . import processes
 
 LOOPBACK = "127.0.0.1"
@@ -77,9 +78,19 @@ def _interfaces() -> dict[str, str]:
     return {name: address for name, address in found.items() if not address.startswith("127.")}
 
 
-def own_addresses() -> list[str]:
+def own_addresses(site: Site) -> list[str]:
     """Ways to reach this node, the likeliest first. Its own name may mean nothing to its peers."""
-    names = [os.environ.get("SLURMD_NODENAME"), processes.host(), *_interfaces().values()]
+    slurm_name, interfaces = os.environ.get("SLURMD_NODENAME"), _interfaces()
+    if site.master_interface:
+        if site.master_interface not in interfaces:
+            raise DdpwError(
+                f"master_interface is {site.master_interface!r}, and {processes.host()} has an "
+                f"address only on: {', '.join(interfaces)}."
+            )
+        return [interfaces[site.master_interface]]
+    if site.master_suffix:
+        return [(slurm_name or processes.host().partition(".")[0]) + site.master_suffix]
+    names = [slurm_name, processes.host(), *interfaces.values()]
     return list(dict.fromkeys(name for name in names if name))
 
 
@@ -92,8 +103,8 @@ def choose_address(addresses: list[str], port: int | None = None) -> str:
             return address
     raise DdpwError(
         f"{processes.host()} cannot reach the first node at any of {', '.join(addresses)}"
-        f"{f' on port {port}' if port else ''}. Set master_addr to an address that it can reach, "
-        "or master_port to a port that the firewall lets through."
+        f"{f' on port {port}' if port else ''}. Set master_addr, or the target's master_interface, "
+        "to one that it can reach; or master_port to a port that the firewall lets through."
     )
 
 

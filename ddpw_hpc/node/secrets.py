@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
+from base64 import b64decode
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..spec.errors import PlatformError
+from ..store.schema import Failure
 from . import processes
 
 MASK = b"***"
@@ -51,8 +54,14 @@ class Mask:
             return text
         return self._pattern.sub(MASK, text.encode(errors="replace")).decode(errors="replace")
 
-    def finds(self, data: bytes) -> bool:
-        return bool(self._pattern and self._pattern.search(data))
+    def failure(self, failure: Failure) -> Failure:
+        leaks = self._pattern and self._pattern.search(b64decode(failure.exception or ""))
+        return dataclasses.replace(
+            failure,
+            message=self.text(failure.message),
+            traceback=self.text(failure.traceback),
+            exception=None if leaks else failure.exception,
+        )
 
     def feed(self, data: bytes) -> bytes:
         """What is safe to write so far. An end that may be a secret's start is held back."""

@@ -7,7 +7,7 @@ import os
 import time
 
 from ..store.folder import Attempt, Launch, Run
-from . import main, processes, slurm
+from . import main, processes, slurm, verdict
 from .guard import Guard
 from .signals import Events
 
@@ -18,8 +18,11 @@ _LAST_CHANCE = 15.0
 class _SlurmGuard(Guard):
     """The first node's guard asks Slurm what each signal means, and tells the other nodes."""
 
-    def __init__(self, launch: Launch, attempt: Attempt, events: Events, leads: bool) -> None:
+    def __init__(
+        self, launch: Launch, run: Run, attempt: Attempt, events: Events, leads: bool
+    ) -> None:
         super().__init__(launch, attempt, events)
+        self._run = run
         self._leads, self._handled, self._confirmed = leads, 0, 0.0
         if not leads:
             self.deadline = float("inf")
@@ -40,11 +43,16 @@ class _SlurmGuard(Guard):
             self._confirmed = self.deadline
 
     def _on_termination(self) -> None:
-        platform, standing = self.launch.job.platform, slurm.standing()
-        cause = standing and standing.interruption(platform)
-        if not standing or not cause:  # A plain warning: the agents give notice by themselves.
+        platform, standing, begin = self.launch.job.platform, slurm.standing(), self.attempt.begin()
+        if standing:
+            cause = standing.interruption(platform)
+        else:  # Inside a container there is no squeue.
+            cause = verdict.logged_interruption(
+                self._run.log_text(begin.log_offset if begin else 0), platform
+            )
+        if not cause:  # A plain warning: the agents give notice by themselves.
             return
-        if standing.state != "RUNNING":  # Otherwise the grace time has only begun.
+        if not standing or standing.state != "RUNNING":  # Otherwise the grace time has only begun.
             self.abort_in(_LAST_CHANCE if cause.kind in ("timeout", "preempted") else 0)
         self.interrupt(dataclasses.replace(cause, time=self.events.terminations[0]))
 
@@ -54,7 +62,7 @@ def guard_node(launch: Launch, run: Run, attempt: Attempt) -> int:
     index, events = int(os.environ["SLURM_PROCID"]), Events()
     processes.adopt_orphans()
     pid = events.run_forked(lambda: main.serve(launch, run, attempt, index))
-    guard = _SlurmGuard(launch, attempt, events, leads=index == 0)
+    guard = _SlurmGuard(launch, run, attempt, events, leads=index == 0)
     guard.agents[pid] = index
     status = guard.watch()
     # srun would wait for ever for a node that is stuck before its agent starts.

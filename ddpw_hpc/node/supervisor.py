@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import os
 import time
 from functools import partial
 
 from ..keepalive import gpus
 from ..spec.platform import device_type
+from ..spec.site import ALLOCATION
 from ..store.folder import Attempt, Launch, Run
 from ..store.schema import Begin, End, Failure, Handle, cancelled
-from . import attempts, main, processes, verdict, workers
+from . import attempts, main, processes, slurm, verdict, workers
 from .guard import Guard
 from .signals import NUDGE, Events, pause_after
 
@@ -90,9 +93,7 @@ class _Supervisor:
         if last and (end := attempts.close(self.launch, run, last)):
             return end
         while True:
-            now, limit = time.time(), self.platform.timeout_min
-            offset = run.log.stat().st_size if run.log.exists() else 0
-            begin = Begin(now, now + limit * 60 if limit else None, log_offset=offset)
+            begin, held_until = self._begin(run)
             attempt = attempts.open_next(self.launch, run, begin)
             guard = _LocalGuard(self, attempt)
             for index, variables in enumerate(self._node_variables()):
@@ -101,10 +102,32 @@ class _Supervisor:
             self.called_off()
             if end := attempts.close(self.launch, run, attempt, status):
                 return end
+            signalled = any(done.signalled for done in attempt.done().values())
+            ending = signalled or time.time() >= held_until - guard.notice
+            if held_until < math.inf and ending and (end := attempt.end()):
+                note = (
+                    f"The allocation is ending. `ddpw retry {self.launch.job.id}` continues it "
+                    "in another."
+                )
+                return self.launch.conclude(dataclasses.replace(end, note=note))
+
+    def _begin(self, run: Run) -> tuple[Begin, float]:
+        """A new attempt's record, and when the user's own allocation ends, if this is in one."""
+        now, held = time.time(), self.platform.target == ALLOCATION
+        standing = slurm.standing() if held else None
+        held_until = (standing and standing.deadline) or math.inf
+        deadline = min(held_until, now + (self.platform.timeout_min or math.inf) * 60)
+        offset = run.log.stat().st_size if run.log.exists() else 0
+        hosts = slurm.host_names() if held else []
+        return Begin(
+            now, deadline if deadline < math.inf else None, slurm.restarts(), offset, hosts
+        ), held_until
 
     def _node_variables(self) -> list[dict[str, str]]:
         """Each rehearsed node sees only its own GPUs."""
         nodes, each = self.platform.n_nodes, self.platform.n_gpus_per_node
+        if self.platform.target == ALLOCATION:
+            return [{}]  # One srun starts them all.
         if device_type(self.platform) != "cuda":
             return [{}] * nodes
         usable = gpus.visible()[self._slot * nodes * each :]

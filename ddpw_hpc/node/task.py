@@ -102,6 +102,12 @@ def _process_group(platform: Platform, rank: int, file: Path) -> Iterator[Any]:
         created = dist.new_group(ranks)
         if rank in ranks:
             group = created
+    if (
+        world > 1
+        and not options.get("store")
+        and os.environ["TORCHELASTIC_USE_AGENT_STORE"] != "True"
+    ):
+        dist.barrier()  # Rank 0 hosts the store, and must not leave while others still need it.
     yield group
     leave_process_group()
 

@@ -51,6 +51,7 @@ def for_rank(
         "TORCHELASTIC_ERROR_FILE": stage.path / f"torchelastic-error-{rank}.json",
         "TORCH_NCCL_ASYNC_ERROR_HANDLING": os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1),
         "DDPW_JOB_ID": job.id,
+        "DDPW_JOB_DIR": job.path,
         "DDPW_ATTEMPT": stage.number,
         "DDPW_OUTPUT_DIR": stage.output,
         "DDPW_CHECKPOINT_DIR": checkpoint_dir(job, trial),

@@ -20,7 +20,7 @@ Check = Callable[[str, Any], Any]
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
-_OWN_DIRECTIVES = {
+OWN_DIRECTIVES = {
     "nodes": "Use n_nodes.",
     "output": "Use console_logs for a copy of the logs.",
     "error": "Use console_logs for a copy of the logs.",
@@ -149,6 +149,18 @@ def modules(field: str, value: Any) -> list[str]:
     return names
 
 
+def options(field: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise refuse(field, "a dict of names and values", value)
+
+    def plain(name: str, item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return [plain(name, part) for part in item]
+        return item if isinstance(item, int) else path(f"{field}[{name!r}]", item)
+
+    return {name: plain(name, item) for name, item in value.items()}
+
+
 def _variable(field: str, name: Any) -> str:
     if not isinstance(name, str) or not _VARIABLE.fullmatch(name):
         raise PlatformError(
@@ -199,8 +211,8 @@ def directives(field: str, value: Any) -> dict[str, Any]:
                 "such as 'mail-type'."
             )
         option = option_name(key)
-        if option in _OWN_DIRECTIVES:
-            raise PlatformError(f"{field} cannot set {key!r}. {_OWN_DIRECTIVES[option]}")
+        if option in OWN_DIRECTIVES:
+            raise PlatformError(f"{field} cannot set {key!r}. {OWN_DIRECTIVES[option]}")
         if isinstance(item, list | tuple):
             item = ",".join(map(str, item))
         plain = item is None or item == "" or isinstance(item, bool | int | float)

@@ -26,6 +26,7 @@ TORCHRUN_VARIABLES = frozenset(
 OWN_VARIABLES = frozenset(
     {
         "DDPW_JOB_ID",
+        "DDPW_JOB_DIR",
         "DDPW_ATTEMPT",
         "DDPW_OUTPUT_DIR",
         "DDPW_CHECKPOINT_DIR",

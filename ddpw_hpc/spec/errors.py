@@ -61,11 +61,11 @@ class RemoteError(DdpwError):
         """For a sweep: the indices of the trials that did not complete."""
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence that names the nearest choice, with a leading space; empty if none is near."""
     import difflib
 
     options = list(choices)
-    near = difflib.get_close_matches(word, options, n=1, cutoff=0.6)
+    near = difflib.get_close_matches(word, options, n=1, cutoff=cutoff)
     near = near or [option for option in options if len(word) > 2 and word in option]
     return f" Did you mean {near[0]!r}?" if near else ""

@@ -16,6 +16,7 @@ from .retry import Retry
 
 if TYPE_CHECKING:
     from argparse import Namespace
+    from pathlib import Path
 
 ARGUMENT_PREFIX = "platform_"
 _ACCELERATORS = {"cpu": Device.CPU, "cuda": Device.GPU, "rocm": Device.GPU, "mps": Device.MPS}
@@ -40,7 +41,7 @@ class Platform:
     device: Device = _field(checks.device, Device.AUTO)
     """`auto`, `cpu`, `gpu`, `mps` or `slurm`."""
     partition: str | None = _field(checks.line)
-    """The Slurm partition."""
+    """The Slurm partition; `auto` takes the one where the job would start first."""
     n_nodes: int = _field(checks.whole(1), 1)
     """Nodes. On this machine, several are rehearsed as several agents."""
     n_gpus_per_node: int = _field(checks.whole(0), 0)
@@ -76,7 +77,7 @@ class Platform:
     accelerator: str | None = _field(checks.one_of(*_ACCELERATORS))
     """`cpu`, `cuda`, `rocm` or `mps`. It sets `device`."""
     target: str = _field(checks.line, "local")
-    """`local` or `slurm`."""
+    """`local`, `slurm`, `allocation`, or the name of a configured target."""
     gpu_type: str | None = _field(checks.line)
     """The site's name for a kind of GPU, such as `a100`."""
     n_procs_per_node: int = _field(checks.whole(1), 1)
@@ -90,7 +91,13 @@ class Platform:
     constraint: str | None = _field(checks.line)
     """Features that the nodes must have."""
     template: str | None = _field(checks.path)
-    """A Jinja template for the batch script."""
+    """A Jinja template for the batch script, by name or by path."""
+    template_options: dict[str, Any] = _field(checks.options, dict)
+    """Values for the template, such as a container's `image`."""
+    gpu_request: str = _field(
+        checks.one_of("gpus-per-node", "gres", "gpus", "none"), "gpus-per-node"
+    )
+    """The sbatch option that asks for GPUs at this site."""
     setup: list[str] = _field(checks.shell_lines, list)
     """Bash commands to run first. One that fails fails the job."""
     env: dict[str, str] = _field(checks.environment, dict)
@@ -165,6 +172,27 @@ class Platform:
         """The Platform in the flags that `argparser.inject_platform_args` added."""
         ours = {k: v for k, v in vars(args).items() if k.startswith(ARGUMENT_PREFIX)}
         return Platform(**{k.removeprefix(ARGUMENT_PREFIX): v for k, v in ours.items()})
+
+    @staticmethod
+    def from_profile(name: str) -> Platform:
+        """The Platform under `[profiles.NAME]` in the configuration."""
+        from ..control.config import profile
+
+        return profile(name)
+
+    @staticmethod
+    def from_sbatch(path: str | Path) -> Platform:
+        """What an sbatch script asks for, and its setup lines. What is left out gets a warning."""
+        from ..control.importing import from_sbatch
+
+        return from_sbatch(path).announced()
+
+    @staticmethod
+    def from_simple_slurm(job: Any) -> Platform:
+        """The same for a `simple_slurm.Slurm` object."""
+        from ..control.importing import from_simple_slurm
+
+        return from_simple_slurm(job).announced()
 
 
 _FIELDS = {field.name: field for field in dataclasses.fields(Platform)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,17 +35,19 @@ class Home:
         return path
 
     def job(self, job_id: str) -> JobFolder:
-        return JobFolder(self.path / "jobs" / job_id)
+        """A job that is kept under a target's `job_root` has a link here."""
+        path = self.path / "jobs" / job_id
+        return JobFolder(path.readlink() if path.is_symlink() else path)
 
-    def new_job(self) -> JobFolder:
+    def new_job(self, job_id: str | None = None) -> JobFolder:
         """An empty folder. It counts as a job once it has a manifest and a launch."""
         first, *rest = os.urandom(10)
-        name = _LETTERS[first % len(_LETTERS)] + "".join(
-            _ALPHABET[b % len(_ALPHABET)] for b in rest
-        )
-        path = self.area("jobs") / name
+        tail = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in rest)
+        path = self.area("jobs") / (job_id or _LETTERS[first % len(_LETTERS)] + tail)
         with records.writing(path):
             path.mkdir(mode=0o700)
+            if self != Home.default():
+                (Home.default().area("jobs") / path.name).symlink_to(path)
         return JobFolder(path)
 
     def folders(self) -> list[JobFolder]:
@@ -80,6 +83,18 @@ class Home:
             f"No job in {self.path} has the id, name or Slurm id {key!r}."
             + (did_you_mean(key, known) or " `ddpw ls` lists them.")
         )
+
+
+def remove(folder: Path) -> None:
+    """Delete a job, a launch or a snapshot, so that no reader sees half of it."""
+    gone = records.temporary_name(folder)
+    try:
+        folder.rename(gone)
+    except OSError:  # A full disk may have no room even for a new name.
+        gone = folder
+    shutil.rmtree(gone, ignore_errors=True)
+    if (link := Home.default().path / "jobs" / folder.name).is_symlink():
+        link.unlink()
 
 
 def _submitted(job: JobFolder) -> int:

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..spec.site import Site
 from ..spec.states import State
 
 
@@ -65,6 +66,11 @@ class Manifest:
     runtime: str
     """The copy of ddpw_hpc that runs the job."""
     code: Code = field(metadata={"record": Code})
+    site: Site = field(default_factory=Site, metadata={"record": Site})
+    profiles: dict[str, Any] = field(default_factory=dict)
+    """For a script that calls `Platform.from_profile` when a rank imports it."""
+    parents: list[str] = field(default_factory=list)
+    """The folders of the jobs in `after`."""
     sweep: SweepPlan | None = field(default=None, metadata={"record": SweepPlan})
     in_process: bool = False
     """Whether it ran inside the caller, which stores neither code nor arguments."""

@@ -53,9 +53,12 @@ def project_root(folder: Path) -> Path:
     return folder
 
 
-def select(root: Path, needed: Iterable[Path] = (), avoid: Path | None = None) -> Tree:
+def select(
+    root: Path, needed: Iterable[Path], avoid: Iterable[Path], *, reads_dotenv: bool
+) -> Tree:
     """Walk a project. Files in `needed` are copied even if ignored; `avoid` is passed over."""
     walk = _Walk(root, needed, avoid)
+    walk.reads_dotenv = reads_dotenv
     walk.visit("", _git_ignores(root, ""), sparse=is_catch_all(root) and not _is_repository(root))
     walk.check_size()
     return walk.tree
@@ -102,9 +105,10 @@ def _git_ignores(folder: Path, prefix: str) -> Ignores:
 
 
 class _Walk:
-    def __init__(self, root: Path, needed: Iterable[Path], avoid: Path | None) -> None:
+    def __init__(self, root: Path, needed: Iterable[Path], avoid: Iterable[Path]) -> None:
         self.tree = Tree(root)
-        self.avoid = str(avoid)
+        self.avoid = set(map(str, avoid))
+        self.reads_dotenv = False
         self.unwanted = _patterns(root / ".ddpwignore")
         inside = [path.relative_to(root) for path in needed if path.is_relative_to(root)]
         self.needed = {str(part) for path in inside for part in (path, *path.parents)}
@@ -119,7 +123,7 @@ class _Walk:
             return
         for entry in entries:
             path = prefix + entry.name
-            if entry.name in _NEVER or entry.name in _CACHES or entry.path == self.avoid:
+            if entry.name in _NEVER or entry.name in _CACHES or entry.path in self.avoid:
                 continue
             if sparse and entry.name.startswith(".") and path not in self.needed:
                 continue
@@ -146,6 +150,9 @@ class _Walk:
     def _file(self, entry: os.DirEntry[str], path: str, ignores: Ignores, sparse: bool) -> None:
         is_link = entry.is_symlink()
         if not is_link and not entry.is_file():
+            return
+        if entry.name == ".env":  # It holds secrets, so it is never copied.
+            self.tree.links.update({path: entry.path} if self.reads_dotenv else {})
             return
         size = entry.stat(follow_symlinks=False).st_size
         if path not in self.needed:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from ..spec.errors import UnschedulableError, did_you_mean
+from ..spec.site import ALLOCATION, LOCAL
 from .protocol import Target
-
-_NAMES = ("local", "slurm")
 
 
 def target_named(name: str) -> Target:
-    if name == "local":
+    """Every configured target is a Slurm cluster, so opening a job needs no configuration."""
+    if name == LOCAL:
         from .local import Local
 
         return Local()
-    if name == "slurm":
-        from .slurm import Slurm
+    if name == ALLOCATION:
+        from .allocation import Allocation
 
-        return Slurm()
-    reason = f"there is no such target; there are {' and '.join(_NAMES)}."
-    raise UnschedulableError({name: reason + did_you_mean(name, _NAMES)})
+        return Allocation()
+    from .slurm import Slurm
+
+    return Slurm()

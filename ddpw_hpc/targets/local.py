@@ -72,12 +72,18 @@ class Local:
         fitting = len(gpus.visible()) // (platform.n_nodes * platform.n_gpus_per_node)
         return max(1, min(wanted or _DEFAULT_PARALLELISM, fitting))
 
+    def write_script(self, launch: Launch) -> None:
+        """The supervisor starts agents through it, if there is one."""
+        if launch.job.platform.setup or launch.job.platform.interpreter:
+            scripts.save(launch, scripts.render(launch, "local", "agent"))
+
+    def environment(self) -> dict[str, str]:
+        return without_outer_job(os.environ)
+
     def start(self, launch: Launch) -> None:
-        platform = launch.job.platform
         if launch.job.manifest.sweep:
             launch.set_size(workers_needed(launch))
-        if platform.setup or platform.interpreter:
-            scripts.save(launch, scripts.render(launch, "local", "agent"))
+        self.write_script(launch)
         with records.writing(launch.log), open(launch.log, "ab") as log:
             process = subprocess.Popen(
                 main.command(launch, "supervise"),
@@ -85,7 +91,7 @@ class Local:
                 stdout=log,
                 stderr=log,
                 cwd=launch.job.manifest.cwd,
-                env=without_outer_job(os.environ),
+                env=self.environment(),
                 start_new_session=True,  # Ctrl-C and a closed terminal are for the caller.
             )
         _children.append(process)

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ..node import processes
 from ..spec.platform import Platform
+from ..spec.site import is_queued
 from ..spec.states import State
 from ..store.folder import Launch
 from ..store.schema import End, Failure
@@ -78,5 +79,5 @@ def workers_needed(launch: Launch) -> int:
     left = sum(
         1 for _ in itertools.islice(Trials(launch.job, launch.number).incomplete(), _MOST_WORKERS)
     )
-    packs = plan and (plan.pack or launch.job.platform.target == "local")
+    packs = plan and (plan.pack or not is_queued(launch.job.platform.target))
     return min(left, plan.parallelism) if plan and packs else left

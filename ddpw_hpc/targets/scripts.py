@@ -3,52 +3,119 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ..node import main
-from ..spec.errors import PlatformError
+from ..spec.errors import PlatformError, did_you_mean
+from ..spec.platform import device_type
 from ..store import records, runtime
 from ..store.folder import Launch
+
+_PARTS = ("environment", "local")
+"""Shipped files that are no batch script of their own."""
+_SUFFIX = ".sh.j2"
+# A line without these is a whole command, which spares asking bash.
+_MAY_CONTINUE = re.compile(
+    r"""["'`(){}|&<\\]|\b(if|then|else|elif|fi|for|while|until|do|done|case|esac)\b|\[\[|;"""
+)
 
 
 class Shell(str):
     """Text that is shell code already, and is not to be quoted."""
 
+    def __html__(self) -> str:
+        """How Jinja tells safe text, such as a block's `super()`, from a value."""
+        return self
+
 
 def quote(value: object) -> Shell:
     """One word for bash; several for a list."""
-    if isinstance(value, Shell):
-        return value
+    if isinstance(value, str) and hasattr(value, "__html__"):
+        return Shell(value)
     if isinstance(value, list | tuple):
         return Shell(" ".join(map(quote, value)))
     # sbatch refuses a script that has a carriage return before a newline.
     return Shell(shlex.quote("" if value is None else str(value)).replace("\r", "'$'\\r''"))
 
 
+def _is_whole(command: str) -> bool:
+    if not _MAY_CONTINUE.search(command):
+        return True
+    check = subprocess.run(
+        ["bash", "-O", "extglob", "-n"], input=os.fsencode(command), capture_output=True
+    )
+    return not check.stderr.strip() and not command.endswith("\\\n")
+
+
+def split_commands(text: str) -> tuple[list[str], str]:
+    """Whole commands, which may span several lines; and the rest, if bash cannot parse it."""
+    commands, pending = [], ""
+    for line in text.split("\n"):
+        if pending or (line.strip() and not line.lstrip().startswith("#")):
+            pending += line + "\n"
+            if _is_whole(pending):
+                commands.append(pending.strip())
+                pending = ""
+    return commands, pending.strip()
+
+
 def setup_commands(entries: Iterable[str]) -> list[str]:
-    """Split `setup` into whole commands. Each has to succeed, and may span several lines."""
-    commands, pending, complaint = [], "", ""
-    for line in "\n".join(entries).split("\n"):
-        if not pending and (not line.strip() or line.lstrip().startswith("#")):
-            continue
-        pending += line + "\n"
-        check = subprocess.run(
-            ["bash", "-O", "extglob", "-n"], input=os.fsencode(pending), capture_output=True
-        )
-        complaint = check.stderr.decode(errors="replace").strip()
-        if not complaint and not line.endswith("\\"):
-            commands.append(pending.strip())
-            pending = ""
-    if pending:
-        raise PlatformError(
-            f"setup has a command that bash cannot parse: {pending.strip()!r}. {complaint}"
-        )
+    commands, rest = split_commands("\n".join(entries))
+    if rest:
+        raise PlatformError(f"setup has a command that bash cannot parse: {rest!r}.")
     return commands
+
+
+def shipped() -> dict[str, Path]:
+    """The templates that can be chosen by name."""
+    found = {
+        path.name.removesuffix(_SUFFIX): path
+        for path in sorted(runtime.templates_folder().glob(f"*{_SUFFIX}"))
+    }
+    return {name: path for name, path in found.items() if name not in _PARTS}
+
+
+def purpose(template: Path) -> str:
+    """The comment that a template starts with."""
+    return template.read_text().partition("#}")[0].removeprefix("{#").strip()
+
+
+def refuse_template(name: str) -> NoReturn:
+    names = shipped()
+    raise PlatformError(
+        f"There is no template {name!r}: give a file, or one of "
+        f"{', '.join(names)}.{did_you_mean(name, names)}"
+    )
+
+
+def _engine(beside: Path) -> Any:
+    import jinja2
+
+    def load(name: str) -> tuple[str, str, None] | None:
+        own = runtime.templates_folder()
+        for path in (own / name, own / f"{name}{_SUFFIX}", beside / name):
+            if path.is_file():  # Bash's `${#name}` is not the start of a comment.
+                text = path.read_text(encoding="utf-8-sig").replace("${#", '{{ "${#" | raw }}')
+                return text, str(path), None
+        return None
+
+    # Escaping is on only so that Jinja marks its own output; `quote` leaves it nothing to escape.
+    engine = jinja2.Environment(
+        loader=jinja2.FunctionLoader(load),
+        undefined=jinja2.StrictUndefined,
+        finalize=quote,
+        autoescape=True,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    engine.filters["raw"] = Shell
+    return engine
 
 
 def render(launch: Launch, template: str, agent_step: str, **variables: Any) -> str:
@@ -56,37 +123,52 @@ def render(launch: Launch, template: str, agent_step: str, **variables: Any) -> 
     import jinja2
 
     platform, manifest = launch.job.platform, launch.job.manifest
-    own = runtime.templates_folder() / f"{template}.sh.j2"
+    own = runtime.templates_folder() / f"{template}{_SUFFIX}"
     path = own if own.is_file() else Path(manifest.cwd, os.path.expanduser(template))
-    engine = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(own.parent if own.is_file() else runtime.templates_folder()),
-        undefined=jinja2.StrictUndefined,
-        finalize=quote,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        comment_start_string="{##",  # Bash has `${#name}`.
-        comment_end_string="##}",
-    )
-    engine.filters["raw"] = Shell
+    if not path.is_file():
+        refuse_template(template)
+    extra = platform.template_options.get("mounts", [])
+    mounts = [
+        launch.job.path.parent.parent,
+        manifest.cwd,
+        manifest.code.root,
+        *([extra] if isinstance(extra, str) else extra),
+    ]
     try:
-        return engine.from_string(path.read_text(encoding="utf-8-sig")).render(
-            platform=platform,
-            job_id=manifest.id,
-            job_dir=launch.job.path,
-            setup=setup_commands(platform.setup),
-            env=platform.env,
-            python=(platform.interpreter and os.path.expanduser(platform.interpreter))
-            or manifest.python,
-            agent=main.command(launch, agent_step)[1:],
-            **variables,
+        text: str = (
+            _engine(path.parent)
+            .get_template(str(path))
+            .render(
+                platform=platform,
+                options=platform.template_options,
+                job_id=manifest.id,
+                job_dir=launch.job.path,
+                mounts=list(dict.fromkeys(str(folder) for folder in mounts if folder)),
+                on_gpus=device_type(platform) == "cuda",
+                setup=setup_commands(platform.setup),
+                env=platform.env,
+                python=os.path.expanduser(platform.interpreter or "") or manifest.python,
+                agent=main.command(launch, agent_step)[1:],
+                **variables,
+            )
         )
-    except (OSError, UnicodeError, jinja2.TemplateError) as error:
-        frames = [
-            f for f in traceback.extract_tb(error.__traceback__) if f.filename == "<template>"
-        ]
-        line = getattr(error, "lineno", None) or (frames[0].lineno if frames else None)
-        why = getattr(error, "strerror", None) or error
-        raise PlatformError(f"template {path}{f', line {line}' if line else ''}: {why}.") from None
+    except (OSError, UnicodeError, TypeError, jinja2.TemplateError) as error:
+        raise _located(error, path) from None
+    return text
+
+
+def _located(error: Exception, template: Path) -> PlatformError:
+    """Jinja puts a template's own lines into the traceback."""
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.endswith(".py")
+    ]
+    where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else template
+    why = f"{getattr(error, 'strerror', None) or error}."
+    if missing := re.search(r"'dict object' has no attribute '(\w+)'", why):
+        why = f"{missing[1]!r} is undefined. Give it as template_options={{{missing[1]!r}: ...}}."
+    elif type(error).__name__ == "TemplateNotFound":
+        why = f"there is no template {why}"
+    return PlatformError(f"template {where}: {why}")
 
 
 def save(launch: Launch, script: str) -> None:

@@ -35,8 +35,6 @@ def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict
             "backslash or newline in it."
         )
     extra = {option_name(k): v for k, v in platform.slurm_additional_parameters.items()}
-    gpus = ":".join(str(part) for part in (platform.gpu_type, platform.n_gpus_per_node) if part)
-    own_gpus = "gpu" in str(extra.get("gres")) or any(name.startswith("gpus") for name in extra)
     dependency = ",".join(filter(None, [*after, extra.pop("dependency", None)]))
     chosen = {
         "job-name": manifest.name,
@@ -46,8 +44,6 @@ def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict
         "cpus-per-task": None
         if "cpus-per-gpu" in extra
         else platform.n_cpus_per_node or platform.n_procs_per_node,
-        # Per node, because --gpus-per-task would hide a node's other GPUs from NCCL.
-        "gpus-per-node": gpus if platform.n_gpus_per_node and not own_gpus else None,
         "mem": None if platform.mem_per_node is None else slurm_memory(platform.mem_per_node),
         "time": minutes(platform),
         "partition": platform.partition,
@@ -69,7 +65,24 @@ def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict
             platform.retry is not None and platform.retry.max_attempts == 1 and not manifest.sweep
         )
         chosen["no-requeue" if once else "requeue"] = True
-    return {k: v for k, v in (chosen | extra).items() if v is not None and v is not False}
+    chosen = {name: value for name, value in chosen.items() if name not in manifest.site.omit}
+    gpus = {k: v for k, v in _gpu_options(platform, extra).items() if k not in manifest.site.omit}
+    return {k: v for k, v in (chosen | extra | gpus).items() if v is not None and v is not False}
+
+
+def _gpu_options(platform: Platform, extra: dict[str, Any]) -> dict[str, str]:
+    """Never --gpus-per-task, which would hide a node's other GPUs from NCCL."""
+    how, count = platform.gpu_request, platform.n_gpus_per_node
+    own = "gpu" in str(extra.get("gres")) or any(name.startswith("gpus") for name in extra)
+    if own or not count or how == "none":
+        return {}
+    parts = (
+        "gpu" * (how == "gres"),
+        platform.gpu_type,
+        count * (platform.n_nodes if how == "gpus" else 1),
+    )
+    request = ":".join(str(part) for part in parts if part)
+    return {how: ",".join(filter(None, [request, extra.get(how)]))}
 
 
 @functools.cache
@@ -110,31 +123,41 @@ def directives(chosen: dict[str, Any]) -> str:
     return "\n".join(ours)
 
 
-def render(launch: Launch, chosen: dict[str, Any]) -> str:
-    platform = launch.job.platform
-    cpus = chosen.get("cpus-per-task")
-    srun = [
-        f"--nodes={platform.n_nodes}",
-        f"--ntasks={platform.n_nodes}",
+def _srun_args(launch: Launch, cpus: int | None) -> list[str]:
+    nodes = launch.job.platform.n_nodes
+    return [
+        f"--nodes={nodes}",
+        f"--ntasks={nodes}",
         "--ntasks-per-node=1",
         *([f"--cpus-per-task={cpus}"] if cpus else []),  # 22.05 and 23.02 do not inherit it.
         "--kill-on-bad-exit=1",
         "--wait=0",  # One node may be done long before another.
         "--export=ALL",
+        *launch.job.manifest.site.srun_args,
     ]
-    script = scripts.render(
-        launch,
-        platform.template or "default",
-        "guard",
-        directives=scripts.Shell(directives(chosen)),
-        srun_args=srun,
-        begin=main.command(launch, "begin"),
-        finish=main.command(launch, "finish"),
-    )
-    if not all(scripts.quote(main.command(launch, step)) in script for step in ("begin", "finish")):
+
+
+def render(launch: Launch, chosen: dict[str, Any]) -> str:
+    template = launch.job.platform.template or "default"
+    steps = {step: main.command(launch, step) for step in ("begin", "finish")}
+    block, srun = scripts.Shell(directives(chosen)), _srun_args(launch, chosen.get("cpus-per-task"))
+    script = scripts.render(launch, template, "guard", directives=block, srun_args=srun, **steps)
+    if not all(scripts.quote(line) in script for line in steps.values()):
         raise PlatformError(
-            f"template {platform.template} never runs {{{{ begin }}}} and {{{{ finish }}}}. "
-            "Start it "
-            'with {% extends "default.sh.j2" %}, and override blocks.'
+            f"template {template} never runs {{{{ begin }}}} and {{{{ finish }}}}. Start it with "
+            '{% extends "default" %}, and override blocks.'
         )
-    return script
+    return script.lstrip()
+
+
+def render_step(launch: Launch, cpus: int | None) -> str:
+    """The same template as one step of an allocation, whose supervisor begins and finishes it."""
+    return "ddpw_given=$1; set --\n" + scripts.render(
+        launch,
+        launch.job.platform.template or "default",
+        "guard",
+        directives=scripts.Shell(),
+        srun_args=["--overlap", *_srun_args(launch, cpus)],  # The user's shell may be a step too.
+        begin=scripts.Shell('printf %s "$ddpw_given"'),
+        finish=["sh", "-c", 'exit "$2"', "finish"],
+    )

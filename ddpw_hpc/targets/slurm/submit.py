@@ -9,7 +9,6 @@ from typing import Any
 
 from ...node.slurm import UNREACHABLE
 from ...spec.environment import without_outer_job
-from ...spec.errors import UnschedulableError
 from ...spec.messages import warn
 from ...store.folder import Launch
 from ...store.schema import Handle
@@ -28,11 +27,15 @@ _VARIABLE_OF = {
 _NEVER_INHERITED = {"ARRAY_INX", "ERROR", "WAIT", "GPUS_PER_TASK"}
 
 
+class Refused(Exception):
+    """sbatch did not accept the job. The message is its own."""
+
+
 def sbatch_environment(inherited: Mapping[str, str], chosen: Mapping[str, Any]) -> dict[str, str]:
     """Less what a surrounding job, or the user's defaults, would do to this one."""
     ours = {_VARIABLE_OF.get(name, name.upper().replace("-", "_")) for name in chosen}
-    if "gpus-per-node" in chosen:
-        ours |= {"GPUS", "GRES"}
+    if {"gpus-per-node", "gpus", "gres"} & chosen.keys():
+        ours |= {"GPUS", "GRES", "GPUS_PER_NODE"}
     if "mem" in chosen:
         ours |= {"MEM_PER_CPU", "MEM_PER_GPU"}
     overriding = {f"SBATCH_{name}" for name in ours | _NEVER_INHERITED}
@@ -87,4 +90,4 @@ def submit(launch: Launch, chosen: Mapping[str, Any]) -> None:
                 "Slurm answers."
             )
             return
-    raise UnschedulableError({"slurm": f"sbatch did not accept the job.\n{said}"})
+    raise Refused(said)

@@ -18,7 +18,7 @@ from ...store.schema import End, Failure, Handle
 from ...store.trials import Trials
 from .. import scripts
 from ..protocol import Report, never_arrived, state_by_folder, workers_needed
-from . import queue, script, states, submit
+from . import catalogue, queue, refusals, script, states, submit
 from .states import Row
 
 # The job folder tells of progress. Slurm is asked only for what the folder cannot show.
@@ -32,28 +32,51 @@ _SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit|MaxJobCount")
 class Slurm:
     def check(self, platform: Platform) -> None:
         if device_type(platform) == "mps":
-            raise UnschedulableError({"slurm": "device='mps' runs on this machine only."})
+            raise UnschedulableError({platform.target: "device='mps' runs on this machine only."})
         if not shutil.which("sbatch"):
             reason = (
                 f"there is no sbatch on the PATH of {processes.host()}. Submit from the cluster's "
                 "login node, or use target='local'."
             )
-            raise UnschedulableError({"slurm": reason})
+            raise UnschedulableError({platform.target: reason})
+        catalogue.warn_of_misspellings(platform.slurm_additional_parameters)
 
     def parallelism(self, platform: Platform, wanted: int | None) -> int:
         return wanted or _DEFAULT_PARALLELISM
 
     def start(self, launch: Launch) -> None:
-        if launch.job.manifest.sweep:
-            _submit_array(launch)
-        else:
-            _submit(launch)
+        """Fewer workers only take longer, so a limit on arrays or on queued jobs is no error."""
+        is_sweep, after = launch.job.manifest.sweep is not None, dependencies(launch)
+        size, told = workers_needed(launch) if is_sweep else 1, False
+        while True:
+            if is_sweep:
+                launch.set_size(size)
+            chosen = script.options(launch, after, size)
+            scripts.save(launch, script.render(launch, chosen))
+            try:
+                submit.submit(launch, chosen)
+            except submit.Refused as refused:
+                queue_full = is_sweep and _SUBMIT_LIMIT.search(str(refused))
+                if not queue_full and (size == 1 or "job array" not in str(refused)):
+                    raise refusals.explained(launch.job.platform, chosen, str(refused)) from None
+            else:
+                refusals.check_accepted(launch, chosen)
+                return
+            if size == 1:
+                if not told:
+                    say(
+                        "you have as many jobs in Slurm as you may. Waiting for one of them to end."
+                    )
+                told = True
+                time.sleep(min(max((time.time() - launch.submission.created) / 4, 2), 60))
+            size = max(1, size - 1 if size <= 16 else size * 2 // 3)
 
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
         if end := _plain_success(launch):
             return Report.of(end)
         handle, age = launch.handle(), time.time() - launch.submission.created
         interval = _FRESH if fresh else min(max(age / 20, _LEAST_INTERVAL), _LONGEST_INTERVAL)
+        interval = max(interval, launch.job.manifest.site.poll_interval)
         news = max(handle.time, Trials(launch.job, launch.number).last_change()) if handle else 0
         if not fresh and time.time() - news < interval:
             return Report(state_by_folder(launch))
@@ -93,43 +116,18 @@ class Slurm:
         )
 
 
-def _submit(launch: Launch, size: int = 1) -> None:
-    chosen = script.options(launch, _dependencies(launch), size)
-    scripts.save(launch, script.render(launch, chosen))
-    submit.submit(launch, chosen)
-
-
-def _submit_array(launch: Launch) -> None:
-    """Fewer workers only take longer, so a limit on arrays or on queued jobs is no error."""
-    size, told = workers_needed(launch), False
-    while True:
-        launch.set_size(size)
-        try:
-            return _submit(launch, size)
-        except UnschedulableError as error:
-            queue_full = _SUBMIT_LIMIT.search(str(error))
-            if not queue_full and (size == 1 or "job array" not in str(error)):
-                raise
-        if size == 1:
-            if not told:
-                say("you have as many jobs in Slurm as you may. Waiting for one of them to end.")
-            told = True
-            time.sleep(min(max((time.time() - launch.submission.created) / 4, 2), 60))
-        size = max(1, size - 1 if size <= 16 else size * 2 // 3)
-
-
 def _telling(row: Row) -> tuple[bool, bool]:
     """Of an array's rows, the one that says most about how the whole ended."""
     return row.state == "CANCELLED", row.state != "COMPLETED"
 
 
-def _dependencies(launch: Launch) -> list[str]:
+def dependencies(launch: Launch) -> list[str]:
     waiting = [parent.current() for parent in attempts.parents(launch) if parent.launches()]
     handles = [(parent, parent.handle()) for parent in waiting if not parent.end()]
     for parent, handle in handles:
         if not handle or not handle.slurm_id:
             reason = f"after names job {parent.job.id}, which is not in Slurm. Wait for it first."
-            raise UnschedulableError({"slurm": reason})
+            raise UnschedulableError({launch.job.platform.target: reason})
     # A sweep may complete although some of its workers were cancelled or lost.
     kinds = {True: "afterany", False: "afterok"}
     return [f"{kinds[bool(p.job.manifest.sweep)]}:{h.slurm_id}" for p, h in handles if h]

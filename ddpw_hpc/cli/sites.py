@@ -1,0 +1,138 @@
+"""The commands that look at a cluster: `cluster`, `plan` and `doctor`."""
+
+import shutil
+import time
+from typing import Annotated, Any
+
+import typer
+
+from ..control import doctor as checkup
+from ..control import logs, submission
+from ..spec.jobspec import JobSpec
+from ..spec.platform import Platform, given_fields
+from ..spec.site import SLURM
+from ..spec.units import GIB, show_bytes, show_seconds
+from . import showing
+from .flags import with_platform
+from .launching import AsModule, Words, on_slurm
+from .showing import AsJson
+
+
+def cluster(as_json: AsJson = False) -> None:
+    """Show the partitions, their limits, and their free GPUs by type."""
+    from ..targets.slurm.cluster import probe
+
+    rows: list[dict[str, Any]] = [
+        {
+            "partition": p.name,
+            "default": p.is_default,
+            "preemptible": p.preemptible,
+            "state": p.state,
+            "max_minutes": p.max_minutes,
+            "max_nodes": p.max_nodes,
+            "nodes": len(p.nodes),
+            "cpus_per_node": max((node.cpus for node in p.nodes), default=0),
+            "mem_per_node": max((node.memory for node in p.nodes), default=0),
+            "free_cpus": sum(node.free_cpus for node in p.nodes),
+            "gpus": {
+                kind or "gpu": {"free": p.gpus(free=True)[kind], "total": n}
+                for kind, n in p.gpus().items()
+            },
+        }
+        for p in probe()
+    ]
+    if as_json:
+        showing.print_json(rows)
+        return
+    headings = [
+        "PARTITION",
+        "TIME LIMIT",
+        "NODES",
+        "LARGEST NODE",
+        "FREE CPUS",
+        "FREE GPUS",
+        "NOTES",
+    ]
+    showing.print_table(headings, map(_partition_cells, rows))
+
+
+def _partition_cells(row: dict[str, Any]) -> list[object]:
+    notes = [name for name in ("default", "preemptible") if row[name]]
+    notes += [row["state"].lower()] * (row["state"] != "UP")
+    notes += [f"{row['max_nodes']} nodes to a job"] * bool(row["max_nodes"])
+    return [
+        row["partition"],
+        show_seconds(row["max_minutes"] * 60) if row["max_minutes"] else "none",
+        row["nodes"],
+        f"{row['cpus_per_node']} CPUs, {show_bytes(row['mem_per_node'] * GIB)}",
+        row["free_cpus"],
+        ", ".join(f"{kind} {n['free']}/{n['total']}" for kind, n in row["gpus"].items()),
+        ", ".join(notes),
+    ]
+
+
+@with_platform
+def plan(
+    platform: Platform, words: Words = None, module: AsModule = False, as_json: AsJson = False
+) -> None:
+    """Say when a job would start on each partition, or why it would not. Nothing is submitted."""
+    from ..targets.slurm import planning
+
+    spec = JobSpec(on_slurm(platform), "command", command=tuple(words or ["plan"]))
+    found, site = submission.offers(spec)
+    best = planning.best(found, site)
+    rows = [
+        {
+            "partition": o.partition.name,
+            "start": o.start,
+            "reason": o.reason,
+            "preemptible": o.partition.preemptible,
+            "auto": o is best,
+        }
+        for o in found
+    ]
+    if as_json:
+        showing.print_json(rows)
+    else:
+        showing.print_table(["PARTITION", "START", "NOTES"], map(_offer_cells, rows))
+    raise typer.Exit(0 if any(offer.start for offer in found) else 1)
+
+
+def _offer_cells(row: dict[str, Any]) -> list[str]:
+    if row["start"] is None:
+        return [row["partition"], "never", row["reason"]]
+    wait = row["start"] - time.time()
+    when = time.strftime("%b %d %H:%M", time.localtime(row["start"]))
+    notes = ["preemptible"] * row["preemptible"] + ["what --partition auto takes"] * row["auto"]
+    return [
+        row["partition"],
+        "now" if wait < 60 else f"{when}, in {show_seconds(wait)}",
+        ", ".join(notes),
+    ]
+
+
+@with_platform
+def doctor(
+    platform: Platform,
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the tiny job.")] = 600,
+    as_json: AsJson = False,
+) -> None:
+    """Check the whole path with a tiny job: on Slurm if there is one, else on this machine."""
+    if "target" not in given_fields(platform) and shutil.which("sbatch"):
+        platform = platform.replace(target=SLURM)
+    done = []
+    for check in checkup.checks(platform, timeout):
+        done.append(check)
+        if not as_json:
+            lines = [*check.detail.splitlines(), *([f"Fix: {check.fix}"] if check.fix else [])] or [
+                ""
+            ]
+            logs.show(
+                [
+                    f"{check.result:<8} {check.name:<12} {lines[0]}",
+                    *(" " * 22 + line for line in lines[1:]),
+                ]
+            )
+    if as_json:
+        showing.print_json(done)
+    raise typer.Exit(int(any(check.result == "failed" for check in done)))

@@ -1,0 +1,192 @@
+"""Targets and profiles: checking them, and applying them to a Platform."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..spec import checks
+from ..spec.errors import PlatformError, UnschedulableError, did_you_mean
+from ..spec.platform import Platform, given_fields
+from ..spec.site import ALLOCATION, LOCAL, SLURM, Site
+from ..store.folder import JobFolder
+from ..store.home import Home
+from .config_files import ConfigFile, home_file, project_file
+
+_FIELDS = {f.name: f for f in dataclasses.fields(Platform) if f.name != "upon_finish"}
+_TARGET_DEFAULTS = (
+    "partition",
+    "account",
+    "qos",
+    "constraint",
+    "gpu_request",
+    "setup",
+    "env",
+    "interpreter",
+    "template",
+    "template_options",
+    "slurm_additional_parameters",
+)
+
+
+def _words(split: Callable[[str], list[str]]) -> checks.Check:
+    def check(name: str, value: Any) -> list[str]:
+        try:
+            words = split(value) if isinstance(value, str) else value
+        except ValueError:
+            words = None
+        if not isinstance(words, list):
+            raise checks.refuse(name, "a list", value)
+        return [checks.line(name, word) for word in words]
+
+    return check
+
+
+def _directive_names(name: str, value: Any) -> list[str]:
+    names = [
+        checks.option_name(word)
+        for word in _words(lambda text: re.findall(r"[^\s,]+", text))(name, value)
+    ]
+    if needed := {"output", "array"} & set(names):
+        raise PlatformError(f"{name} cannot leave out {min(needed)}: no job would work.")
+    return names
+
+
+_SITE_CHECKS: dict[str, checks.Check] = {
+    "omit": _directive_names,
+    "srun_args": _words(shlex.split),
+    "master_suffix": checks.line,
+    "master_interface": checks.line,
+    "job_root": checks.path,
+    "poll_interval": checks.duration(1),
+    "allow_preemptible": checks.flag,
+}
+_CHECKS = {
+    "profiles": {name: f.metadata["check"] for name, f in _FIELDS.items()},
+    "targets": {name: _FIELDS[name].metadata["check"] for name in _TARGET_DEFAULTS} | _SITE_CHECKS,
+}
+
+
+def layered(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """`top`'s fields over `base`'s. Dicts are merged, and `setup` lines follow one another."""
+    merged = dict(top)
+    for name, value in top.items():
+        if name == "setup" and name in base:
+            merged[name] = [*base[name], *value]
+        elif isinstance(value, dict) and isinstance(base.get(name), dict) and name != "retry":
+            merged[name] = base[name] | value
+    return {**base, **merged}
+
+
+@dataclass
+class Config:
+    targets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    profiles: dict[str, dict[str, Any]] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+
+    @staticmethod
+    def load() -> Config:
+        """The home's file, then the project's, whose keys win."""
+        config = Config()
+        for path in (home_file(), project_file()):
+            if path and path.exists():
+                config._add(ConfigFile.read(path))
+        return config
+
+    def _add(self, file: ConfigFile) -> None:
+        self.files.append(file.path)
+        for section, tables in file.data().items():
+            if section not in _CHECKS:
+                hint = (
+                    did_you_mean(section, _CHECKS)
+                    or " Keys go under [targets.NAME] or [profiles.NAME]."
+                )
+                raise file.error((section,), f"unknown key {section!r}.{hint}")
+            for name, table in tables.items() if isinstance(tables, dict) else [("", None)]:
+                if not isinstance(table, dict):
+                    raise file.error((section, name), f"settings go under [{section}.NAME].")
+                merged = getattr(self, section).setdefault(name, {})
+                for key, value in table.items():
+                    merged.update([_entry(file, (section, name, key), value)])
+
+    def apply(self, platform: Platform) -> tuple[Platform, Site]:
+        """The Platform with its target's defaults filled in, and the rest of that target."""
+        known = [LOCAL, SLURM, ALLOCATION, *self.targets]
+        if platform.target not in known:
+            hint = (
+                did_you_mean(platform.target, known)
+                or f" There are: {', '.join(dict.fromkeys(known))}."
+            )
+            raise UnschedulableError({platform.target: f"there is no such target.{hint}"})
+        inherited = self.targets.get(SLURM, {}) if platform.target == ALLOCATION else {}
+        settings = inherited | self.targets.get(platform.target, {})
+        defaults = {key: value for key, value in settings.items() if key not in _SITE_CHECKS}
+        site = Site(**{key: value for key, value in settings.items() if key in _SITE_CHECKS})
+        return Platform(**layered(defaults, given_fields(platform))), site
+
+
+def _entry(file: ConfigFile, keys: tuple[str, str, str], value: Any) -> tuple[str, Any]:
+    section, _, key = keys
+    known, name = _CHECKS[section], key.replace("-", "_")
+    if name not in known:
+        elsewhere = next(
+            (f" It belongs under [{s}.NAME]." for s in _CHECKS if name in _CHECKS[s]), ""
+        )
+        raise file.error(
+            keys, f"unknown key {key!r}.{elsewhere or did_you_mean(name.lower(), known)}"
+        )
+    check = known[name]
+    if check in (checks.line, checks.path) and type(value) is int:  # An account such as 1234.
+        value = str(value)
+    if check in (checks.flag, checks.source) and str(value).lower() in ("true", "false"):
+        value = str(value).lower() == "true"
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    if (name, value) in (("gpu_request", False), ("ipc_groups", False)):  # TOML has no null.
+        return name, "none" if name == "gpu_request" else None
+    if name == "template" and isinstance(value, str) and (file.path.parent / value).is_file():
+        value = str(file.path.parent / value)
+    try:
+        checked = check(name, value)
+    except PlatformError as error:
+        raise file.error(keys, str(error)) from None
+    return name, value if name in ("device", "retry") else checked  # These stay plain data.
+
+
+def profile(name: str) -> Platform:
+    """Inside a job, the profiles are those that it was submitted with."""
+    folder = os.environ.get("DDPW_JOB_DIR")
+    profiles = JobFolder(Path(folder)).manifest.profiles if folder else Config.load().profiles
+    if name not in profiles:
+        listed = (
+            f" There are: {', '.join(profiles)}."
+            if profiles
+            else " Add [profiles.NAME] to ddpw.toml."
+        )
+        raise PlatformError(
+            f"There is no profile {name!r}.{did_you_mean(name, profiles) or listed}"
+        )
+    try:
+        return Platform(**profiles[name])
+    except PlatformError as error:
+        raise PlatformError(f"In the profile {name!r}: {error}") from None
+
+
+def store_for(site: Site) -> Home:
+    """Where a target's jobs are kept."""
+    if site.job_root is None:
+        return Home.default()
+    path = os.path.expanduser(os.path.expandvars(site.job_root))
+    if unset := re.search(r"\$\{?(\w+)", path):
+        raise PlatformError(f"job_root is {site.job_root!r}, and ${unset[1]} is not set here.")
+    if not os.path.isabs(path):
+        raise PlatformError(
+            f"job_root must be an absolute path, and {site.job_root!r} gives {path!r}."
+        )
+    return Home(Path(path).resolve())

@@ -1,0 +1,42 @@
+"""Site: what a target says beyond defaults for Platform, and what kind of place it is."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+
+LOCAL, ALLOCATION, SLURM = "local", "allocation", "slurm"
+
+
+@dataclass(frozen=True)
+class Site:
+    omit: list[str] = field(default_factory=list)
+    """Directives that the site refuses, by long name."""
+    srun_args: list[str] = field(default_factory=list)
+    master_suffix: str | None = None
+    """Added to the first node's name, where the fast network has names of its own."""
+    master_interface: str | None = None
+    """The network interface whose address the ranks meet at."""
+    job_root: str | None = None
+    """Where jobs and snapshots are kept instead of `$DDPW_HOME`."""
+    poll_interval: float = 0
+    """The least number of seconds between one process's queries to Slurm."""
+    allow_preemptible: bool = False
+    """Whether `partition="auto"` may choose a preemptible partition."""
+
+
+def is_queued(target: str) -> bool:
+    """Whether a job there is Slurm's, as opposed to one that its caller starts at once."""
+    return target not in (LOCAL, ALLOCATION)
+
+
+def in_own_allocation() -> bool:
+    """Whether this process is in a Slurm job of the user's own, as opposed to one of ours."""
+    return "SLURM_JOB_ID" in os.environ and "DDPW_JOB_ID" not in os.environ
+
+
+def started_per_rank() -> bool:
+    """Whether the user's own srun has started several copies of this process."""
+    several = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    # Under `srun --pty`, only the first task has the user's shell.
+    return in_own_allocation() and several and "SLURM_PTY_PORT" not in os.environ

@@ -1,0 +1,159 @@
+"""What a cluster has: its partitions, their limits, and their nodes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ...spec.errors import DdpwError
+from ...spec.units import parse_seconds
+from . import queue
+
+_NODE_FORMAT = ",".join(
+    f"{name}:|"
+    for name in (
+        "NodeList",
+        "PartitionName",
+        "StateLong",
+        "CPUsState",
+        "Memory",
+        "Gres",
+        "GresUsed",
+        "Features",
+    )
+)
+_GPUS = re.compile(r"(?:^|,)gpu(?::(?!\d+(?:[,:]|$))([^:,]+))?(?::no_consume)?:(\d+)")
+_USABLE = ("idle", "mixed", "allocated", "completing", "planned")
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cpus: int
+    memory: float
+    """In GiB."""
+    gpus: dict[str, int] = field(default_factory=dict)
+    """By type; the empty name for GPUs that have none."""
+    features: frozenset[str] = frozenset()
+    free_cpus: int = 0
+    free_gpus: dict[str, int] = field(default_factory=dict)
+
+    def gpu_count(self, kind: str | None) -> int:
+        return sum(count for name, count in self.gpus.items() if kind in (None, name))
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    nodes: list[Node]
+    is_default: bool = False
+    state: str = "UP"
+    preemptible: bool = False
+    max_minutes: float | None = None
+    max_nodes: int | None = None
+    accounts: list[str] | None = None
+    """Those that may use it; None for all."""
+
+    def gpus(self, *, free: bool = False) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for node in self.nodes:
+            totals.update(node.free_gpus if free else node.gpus)
+        return totals
+
+
+def _gpus(text: str) -> dict[str, int]:
+    """From `gpu:a100:4(S:0-1),shard:8`, `gpu:2` or `gpu:(null):1(IDX:0)`."""
+    found: Counter[str] = Counter()
+    for kind, count in _GPUS.findall(re.sub(r"\([^)]*\)", "", text).replace("::", ":")):
+        found[kind] += int(count)
+    return dict(found)
+
+
+def parse_nodes(text: str) -> dict[str, list[Node]]:
+    """By partition."""
+    nodes: dict[str, list[Node]] = {}
+    for line in text.split("\n"):
+        fields = [part.strip() for part in line.split("|")]
+        cpus = (
+            re.fullmatch(r"[0-9]+/([0-9]+)/[0-9]+/([0-9]+)", fields[3])
+            if len(fields) >= 8
+            else None
+        )
+        memory = re.match("[0-9]+", fields[4]) if cpus else None
+        if cpus and memory:
+            name, partition, state, _, _, total, used, features = fields[:8]
+            gpus, taken = _gpus(total), _gpus(used)
+            usable = state.rstrip("~#-+") in _USABLE
+            free = {
+                kind: max(count - taken.get(kind, 0), 0) * usable for kind, count in gpus.items()
+            }
+            named = frozenset(features.split(",")) - {"(null)", ""}
+            node = Node(
+                name, int(cpus[2]), int(memory[0]) / 1024, gpus, named, int(cpus[1]) * usable, free
+            )
+            nodes.setdefault(partition.rstrip("*"), []).append(node)
+    return nodes
+
+
+def minutes_in(text: str) -> float | None:
+    """None for UNLIMITED and the like."""
+    try:
+        return parse_seconds(text) / 60
+    except ValueError:
+        return None
+
+
+def parse_partitions(text: str, nodes: dict[str, list[Node]]) -> list[Partition]:
+    lines = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.split("\n"))
+    rows = [row for row in lines if "PartitionName" in row]
+
+    def number(row: dict[str, str], key: str) -> int | None:
+        return int(row[key]) if re.fullmatch("[0-9]+", row.get(key, "")) else None
+
+    top = max((number(row, "PriorityTier") or 0 for row in rows), default=0)
+    return [
+        Partition(
+            name=row["PartitionName"],
+            nodes=nodes.get(row["PartitionName"], []),
+            is_default=row.get("Default") == "YES",
+            state=row.get("State", "UP"),
+            # Every partition shows the cluster's mode, but only a higher tier can preempt.
+            preemptible=row.get("PreemptMode", "OFF") not in ("OFF", "GANG")
+            and (number(row, "PriorityTier") or 0) < top,
+            max_minutes=minutes_in(row.get("MaxTime", "")),
+            max_nodes=number(row, "MaxNodes"),
+            accounts=None
+            if row.get("AllowAccounts", "ALL") == "ALL"
+            else row["AllowAccounts"].split(","),
+        )
+        for row in rows
+    ]
+
+
+def probe() -> list[Partition]:
+    replies = (
+        queue.ask("scontrol", "--oneliner", "show", "partition"),
+        queue.ask("sinfo", "--noheader", "--Node", f"--Format={_NODE_FORMAT}"),
+    )
+    for reply in replies:
+        if not reply.ok:
+            raise DdpwError(f"Slurm cannot be asked about the cluster: {reply.error}")
+    return parse_partitions(replies[0].out, parse_nodes(replies[1].out))
+
+
+def accounting(*arguments: str) -> list[list[str]]:
+    """Rows from sacctmgr; none on a cluster without accounting."""
+    reply = queue.ask("sacctmgr", "--noheader", "--parsable2", "show", *arguments)
+    return [line.split("|") for line in reply.out.splitlines()] if reply.ok else []
+
+
+def own_accounts() -> list[str]:
+    import getpass
+
+    return sorted(
+        {
+            row[0]
+            for row in accounting("associations", f"user={getpass.getuser()}", "format=Account")
+        }
+    )

@@ -1,0 +1,148 @@
+"""Explaining a job that Slurm refuses, or accepts and would never start."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ...spec.errors import DdpwError, UnschedulableError, did_you_mean
+from ...spec.platform import Platform
+from ...store.folder import Launch
+from . import cluster, fitting, queue
+from .fitting import Demand
+
+# Reasons for waiting that the request alone causes, whatever else is queued.
+_FOR_EVER = re.compile(
+    r"Partition(TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|(Account|QOS)NotAllowed"
+    r"|(QOS|Assoc)(Max.*Per(Job|Node(Limit)?$)|Min)|MaxMemPerLimit"
+)
+_PER_USER = re.compile(r"QOSMax(GRES|Cpu|Memory|Node)PerUser")
+_PATIENCE = 1.0
+_passed: set[tuple[Demand, Any, Any]] = set()
+"""Requests that Slurm has been seen to take up, so that a loop of submissions asks once."""
+
+
+def _account(demand: Demand, said: str) -> str | None:
+    if "account" not in said.lower().replace("accounting", ""):
+        return None
+    accounts = cluster.own_accounts()
+    if not accounts or demand.account in accounts:
+        return None
+    what = f"you have no account {demand.account!r}" if demand.account else "it needs an account"
+    hint = did_you_mean(demand.account or "", accounts) or f" Try account={accounts[0]!r}."
+    return f"{what}. Yours: {', '.join(accounts)}.{hint}"
+
+
+def _qos_limit(demand: Demand, qos: str | None) -> str | None:
+    """A limit of the QOS that this job passes all by itself."""
+    rows = cluster.accounting("qos", "format=Name,MaxWall,MaxTRES,MaxTRESPerUser")
+    names = [row[0] for row in rows]
+    if qos and names and qos not in names:
+        return f"there is no QOS {qos!r}; there are {', '.join(names)}.{did_you_mean(qos, names)}"
+    for name, wall, *limits in (
+        row for row in rows if len(row) >= 4 and row[0] == (qos or "normal")
+    ):
+        if (most := cluster.minutes_in(wall)) and demand.minutes > most:
+            return (
+                f"{demand.minutes:g} minutes asked for, and the QOS {name!r} allows "
+                f"{most:g}.\nTry timeout_min={most:g}."
+            )
+        wanted = {
+            "node": (1, "nodes", "n_nodes"),
+            "gres/gpu": (demand.gpus, "GPUs", "n_gpus_per_node"),
+            "cpu": (demand.cpus, "CPUs", "n_cpus_per_node"),
+        }
+        for resource, limit in re.findall(r"([\w/]+)=([0-9]+)(?:,|$)", ",".join(limits)):
+            each, noun, field = wanted.get(resource, (0, "", ""))
+            if each * demand.nodes > int(limit):
+                fewer = int(limit) // (1 if resource == "node" else demand.nodes)
+                fix = f"{field}={fewer}" if fewer else "fewer nodes, or another QOS"
+                return (
+                    f"{each * demand.nodes} {noun} asked for in all, and the QOS {name!r} allows "
+                    f"{limit}.\nTry {fix}."
+                )
+    return None
+
+
+def explained(platform: Platform, chosen: Mapping[str, Any], said: str) -> UnschedulableError:
+    """Slurm answers "not available" alike for too many GPUs, too many CPUs and too much memory."""
+    demand, why = Demand.of(platform, chosen), None
+    if "connect failure" not in said and "clusters" not in chosen:
+        with suppress(DdpwError):
+            why = fitting.explain(demand, chosen.get("partition"), cluster.probe())
+            why = why or _account(demand, said)
+            why = why or (_qos_limit(demand, chosen.get("qos")) if "qos" in said.lower() else None)
+    return UnschedulableError(
+        {platform.target: f"{why or 'the job was not accepted.'}\nSlurm said: {said}"}
+    )
+
+
+def check_accepted(launch: Launch, chosen: Mapping[str, Any]) -> None:
+    """Withdraw a job that would stay pending for ever, and raise UnschedulableError for it."""
+    platform, handle = launch.job.platform, launch.handle()
+    demand = Demand.of(platform, chosen)
+    key = demand, chosen.get("partition"), chosen.get("qos")
+    if key in _passed or not handle or not handle.slurm_id or queue.route(handle.cluster):
+        return
+    waiting = _waiting(launch, handle.slurm_id)
+    if not waiting or not (why := _never(demand, *waiting)):
+        _passed.add(key)
+    elif (
+        queue.ask("scancel", "--state=PENDING", handle.slurm_id).ok and not launch.latest_attempts()
+    ):
+        (launch.path / "handle.json").unlink()
+        said = (
+            f"Slurm accepted the job, but would never have started it ({waiting[0]}), so it was "
+            "withdrawn."
+        )
+        raise UnschedulableError({platform.target: f"{why}\n{said}"})
+
+
+def _waiting(launch: Launch, job: str) -> list[str] | None:
+    """The reason, partition and QOS of a job that is pending."""
+    for last in (False, True):
+        reply = queue.ask(
+            "squeue", "--noheader", "--states=PENDING", f"--jobs={job}", "--format=%r|%P|%q"
+        )
+        fields = reply.out.partition("\n")[0].rsplit("|", 2)
+        if len(fields) < 3 or fields[0] != "None" or last:
+            break
+        deadline = time.monotonic() + _PATIENCE  # The scheduler has yet to look at it.
+        while time.monotonic() < deadline:
+            if any(name.endswith(".log") for name in launch.names()):
+                return None
+            time.sleep(0.02)
+    return fields if len(fields) == 3 else None
+
+
+def _never(demand: Demand, reason: str, partitions: str, qos: str) -> str | None:
+    if _PER_USER.match(reason):
+        return _qos_limit(demand, qos)
+    try:
+        known = cluster.probe()
+    except DdpwError:
+        return None
+    if _FOR_EVER.match(reason) or reason == "PartitionNodeLimit":
+        why = fitting.explain(demand, partitions, known) or _qos_limit(demand, qos)
+        # PartitionNodeLimit is also what drained nodes cause, and those come back.
+        return why or (
+            None
+            if reason == "PartitionNodeLimit"
+            else "it passes a limit of its partition, account or QOS."
+        )
+    # Sites rewrite types and features on submission, so only sizes are held against the job.
+    sizes = dataclasses.replace(demand, gpu_type=None, constraint=None)
+    asked = [
+        partition
+        for partition in known
+        if partition.name in partitions.split(",") and partition.nodes
+    ]
+    typed = any(demand.gpu_type in partition.gpus() for partition in asked)
+    sizes = dataclasses.replace(sizes, gpu_type=demand.gpu_type if typed else None)
+    if asked and all(fitting.hardware_refusal(sizes, partition) for partition in asked):
+        return fitting.explain(sizes, partitions, known)
+    return None
