@@ -1,6 +1,7 @@
 """Sweeps on the lab, beside submitit's map_array."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ def _sweep(box: Sandbox, launcher: str, task: str, count: int) -> list[float]:
     """Seconds from submission to the last result, and the caller's peak memory."""
     figures = box.run("python", "sweep.py", launcher, task, count).stdout.split()[-2:]
     eventually(lambda: not box.run("/usr/bin/squeue", "-h").stdout)
+    time.sleep(3)  # Slurm goes on recording an array's jobs, which would slow the next run.
     return [float(figure) for figure in figures]
 
 

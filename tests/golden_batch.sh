@@ -42,10 +42,12 @@ ddpw_python=PYTHON
 # If setup has activated another environment, its Python runs the task.
 if [ "${CONDA_PREFIX:-$ddpw_conda}" != "$ddpw_conda" ]; then ddpw_python=$CONDA_PREFIX/bin/python; fi
 if [ "${VIRTUAL_ENV:-$ddpw_venv}" != "$ddpw_venv" ]; then ddpw_python=$VIRTUAL_ENV/bin/python; fi
+
 # One agent on each node. It starts that node's ranks.
 exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=32 --kill-on-bad-exit=1 --wait=0 --export=ALL \
   "$ddpw_python" -u HOME/runtimes/HASH/ddpw_node.py guard HOME/jobs/JOB_ID/launch-0 "$ddpw_attempt"
 )
+ddpw_status=$?
 
 # Records how the attempt ended, and requeues the job if another is due.
-PYTHON -u HOME/runtimes/HASH/ddpw_node.py finish HOME/jobs/JOB_ID/launch-0 "$ddpw_attempt" $?
+PYTHON -u HOME/runtimes/HASH/ddpw_node.py finish HOME/jobs/JOB_ID/launch-0 "$ddpw_attempt" "$ddpw_status"

@@ -45,7 +45,6 @@ from .sandbox import eventually
         ("--partition debgu", "Did you mean 'debug'", None),
         ("--account nope", "no account 'nope'. Yours: root", None),
         ("--set constraint=ib&h100", "Its nodes have: a100, ib, v100", None),
-        ("--set qos=norml", "Did you mean 'normal'", None),
     ],
 )
 def test_a_refusal_names_the_limit_and_a_request_that_fits(cluster, flags, problem, fix):

@@ -154,10 +154,11 @@ class Agent:
                 "not arrived. That node may be stuck, or may not see the job folder."
             )
         first = self.attempt.arrivals()[0]
-        address = first.addresses[0]
+        if spread and node.index > 0:
+            address = rendezvous.choose_address(first.addresses, first.port * first.store)
+        else:
+            address = rendezvous.own_choice(first.addresses)
         if spread:
-            if node.index > 0:
-                address = rendezvous.choose_address(first.addresses, first.port * first.store)
             rendezvous.help_gloo(address)
         node.master = Master(address, first.port, first.store)
 

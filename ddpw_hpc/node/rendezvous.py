@@ -58,13 +58,17 @@ def serve_store(holder: socket.socket) -> NoReturn:
         os._exit(1)
 
 
+def _resolve(name: str) -> list[str]:
+    try:
+        return [str(info[4][0]) for info in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
+    except (OSError, UnicodeError):
+        return []
+
+
 def _resolves_outward(name: str) -> bool:
     """Debian, for one, maps a host's own name to 127.0.1.1."""
-    try:
-        found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        return False
-    return not any(str(info[4][0]).startswith(("127.", "::1", "::ffff:127.")) for info in found)
+    found = _resolve(name)
+    return bool(found) and not any(map(is_loopback, found))
 
 
 def _interfaces() -> dict[str, str]:
@@ -94,6 +98,11 @@ def own_addresses(site: Site) -> list[str]:
     return list(dict.fromkeys(name for name in names if name))
 
 
+def own_choice(addresses: list[str]) -> str:
+    """How the first node's ranks reach that same node."""
+    return next(filter(_resolves_outward, addresses), addresses[0])
+
+
 def choose_address(addresses: list[str], port: int | None = None) -> str:
     """The first address that leads off this node; with a `port`, the first that answers on it."""
     for address in filter(_resolves_outward, addresses):
@@ -109,7 +118,7 @@ def choose_address(addresses: list[str], port: int | None = None) -> str:
 
 
 def is_loopback(address: str) -> bool:
-    return address == "localhost" or address.startswith(("127.", "::1"))
+    return address == "localhost" or address.startswith(("127.", "::1", "::ffff:127."))
 
 
 def help_gloo(master: str) -> None:

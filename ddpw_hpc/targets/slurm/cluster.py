@@ -23,7 +23,6 @@ _NODE_FORMAT = ",".join(
         "Features",
     )
 )
-_GPUS = re.compile(r"(?:^|,)gpu(?::(?!\d+(?:[,:]|$))([^:,]+))?(?::no_consume)?:(\d+)")
 _USABLE = ("idle", "mixed", "allocated", "completing", "planned")
 
 
@@ -65,8 +64,10 @@ class Partition:
 def _gpus(text: str) -> dict[str, int]:
     """From `gpu:a100:4(S:0-1),shard:8`, `gpu:2` or `gpu:(null):1(IDX:0)`."""
     found: Counter[str] = Counter()
-    for kind, count in _GPUS.findall(re.sub(r"\([^)]*\)", "", text).replace("::", ":")):
-        found[kind] += int(count)
+    for item in re.sub(r"\([^)]*\)", "", text).split(","):
+        name, *parts = item.replace(":no_consume", "").split(":")
+        if name == "gpu" and parts and re.fullmatch("[0-9]+", parts[-1]):
+            found[parts[0] if len(parts) > 1 else ""] += int(parts[-1])
     return dict(found)
 
 

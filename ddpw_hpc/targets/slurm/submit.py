@@ -56,7 +56,8 @@ def sbatch_environment(inherited: Mapping[str, str], chosen: Mapping[str, Any]) 
 def find(launch: Launch, answer: queue.Answer) -> Handle | None:
     """A job's marker is the path of its script, which Slurm keeps and no site has a use for."""
     marker = os.path.join(launch.job.id, launch.path.name, launch.script.name)
-    ids = [row.id for row in answer.rows if row.command.endswith(marker)]
+    # squeue also lists a job that sbatch refused, as FAILED.
+    ids = [row.id for row in answer.rows if row.command.endswith(marker) and row.state != "FAILED"]
     # A job that has started, and perhaps left the queue, has recorded its own id.
     return launch.adopt(Handle(min(ids, key=int), queue.own_cluster())) if ids else launch.handle()
 

@@ -186,6 +186,8 @@ def _never_began(launch: Launch, handle: Handle, row: Row | None) -> Failure:
     if run.log.name in launch.names():
         message = "The batch script ended before it could start the job."
         return Failure("start", message, traceback=run.log_text()[-2000:])
+    if row and row.reason == "BadConstraints":
+        return Failure("start", "Slurm found no nodes that fit the request. `ddpw plan` says why.")
     if row is None:
         message = (
             f"Slurm has forgotten job {handle.slurm_id}, and it never began. Either it was "
