@@ -1,4 +1,5 @@
 import functools
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -13,6 +14,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150
 )
 settings.load_profile("seeded")
+
+# A shell starts background jobs with SIGINT ignored, which the tests' commands would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @functools.cache

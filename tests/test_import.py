@@ -60,7 +60,7 @@ def test_setup_lines_are_kept_and_the_rest_is_listed(tmp_path, capsys):
     text = """\ufeff#!/bin/bash -l
 #SBATCH --image my/image:1 --gres=gpu:a100:4,lscratch:10 -o out-%j.log --array=0-3
 #SBATCH --time=UNLIMITED
-module purge && module load cuda
+module purge && module\u00a0load cuda
 #SBATCH --mem=1G
 VENV=~/env UNUSED=1
 ROOT="$HOME/a b"

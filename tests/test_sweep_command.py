@@ -151,6 +151,13 @@ def test_annotations_decide_and_an_empty_cell_takes_the_default(tmp_path):
     assert read(tmp_path, "lr,amp\n") == read(tmp_path, "") == []
 
 
+def test_stray_text_among_numbers_and_an_empty_file_get_a_warning(tmp_path, capsys):
+    assert read(tmp_path, "lr\n0.1\nn/a\n", PLAIN) == [{"lr": 0.1}, {"lr": "n/a"}]
+    read(tmp_path, "")
+    said = capsys.readouterr().err
+    assert "line 3, lr: 'n/a' is passed as text" in said and "holds no trials" in said
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [

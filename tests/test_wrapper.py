@@ -120,6 +120,15 @@ def test_breakpoint_works_in_a_single_local_rank(here):
     assert "42" in here.last.stdout and "OUT 20" in here.last.stdout
 
 
+def test_cancelling_a_rank_in_its_caller_interrupts_it(here):
+    here.script("Wrapper(P(ipc_groups=None)).start(lambda: Path('up').touch() or until('never'))")
+    caller = here.popen("python", "main.py")
+    here.appear("up")
+    here.ddpw("cancel", "lambda")
+    assert "KeyboardInterrupt" in caller.communicate()[1]
+    assert here.json("status", "lambda")["state"] == "cancelled"
+
+
 def test_an_option_that_needs_the_agent_gets_one(here):
     assert here.python("""
         calls = Wrapper(Platform(ipc_groups=None, env={"A": "b"}))

@@ -46,9 +46,8 @@ class Task:
             )
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise CallError(
-                f"{getattr(function, '__name__', function)} is a generator or an async "
-                "function, so "
-                "calling it would run nothing. Give a plain function that drives it."
+                f"{getattr(function, '__name__', function)} is a generator or an async function, "
+                "so calling it would run nothing. Give a plain function that drives it."
             )
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self.platform = platform

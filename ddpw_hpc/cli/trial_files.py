@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..control.config_files import decode
 from ..control.trial_specs import bounded
 from ..spec.errors import DdpwError, did_you_mean
+from ..spec.messages import warn
 from . import cells
 from .cells import Style
 
@@ -72,6 +74,9 @@ def combine(grids: list[str], file: Path | None, parameters: Parameters) -> list
             raise DdpwError(f"--grid gives {name} twice. List all its values in one.")
         axes[name] = [parameters.value(name, text, Style(), "--grid") for text in texts]
     rows = list(_read(file, parameters)) if file else [("--grid", {})]
+    if not rows:
+        warn(f"{file} holds no trials.")
+    _warn_of_stray_text(rows, parameters)
     for where, row in rows:
         if both := row.keys() & axes.keys():
             raise DdpwError(f"{where}: {min(both)} is given by --grid as well.")
@@ -82,6 +87,19 @@ def combine(grids: list[str], file: Path | None, parameters: Parameters) -> list
     return [row | point for _, row in rows for point in points]
 
 
+def _warn_of_stray_text(rows: list[tuple[str, dict[str, Any]]], parameters: Parameters) -> None:
+    """`n/a` among numbers is likelier a slip than `auto` is, but only an annotation can tell."""
+    numeric = {
+        name for _, row in rows for name, value in row.items() if type(value) in (int, float)
+    }
+    for name in sorted(
+        n for n in numeric if parameters.kinds.get(n, cells.UNTYPED) is cells.UNTYPED
+    ):
+        texts = ((where, row[name]) for where, row in rows if isinstance(row.get(name), str))
+        for where, text in itertools.islice(texts, 1):
+            warn(f"{where}, {name}: {text!r} is passed as text, though other rows have numbers.")
+
+
 def _text_of(file: Path) -> str:
     try:
         raw = file.read_bytes()
@@ -90,10 +108,7 @@ def _text_of(file: Path) -> str:
     wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
     if not wide and (b"\0" in raw or raw.startswith(b"PK\3\4")):
         raise DdpwError(f"{file} is not a text file. Save it as CSV, in UTF-8.")
-    try:
-        return raw.decode("utf-16" if wide else "utf-8-sig").removesuffix("\x1a")
-    except UnicodeError:
-        return raw.decode("cp1252", "replace")  # Excel's plain "CSV" in the West.
+    return decode(raw)
 
 
 def _read(file: Path, parameters: Parameters) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -101,7 +101,7 @@ class Job(Stored):
     def follow(self, rank: int | None = None) -> None:
         """Print the logs as they grow, until the job ends."""
         check_rank(self._folder, rank)
-        follow(self._folder, rank)
+        follow(self._folder, rank, self._folder.current().last_attempt())
 
 
 def attempt_of(job: JobFolder, number: int | None = None) -> Attempt:
@@ -178,8 +178,8 @@ def _let_go(job: JobFolder) -> None:
         )
 
 
-def follow(job: JobFolder, rank: int | None = None) -> End:
-    follower = logs.Follower(job, rank)
+def follow(job: JobFolder, rank: int | None = None, first: Attempt | None = None) -> End:
+    follower = logs.Follower(job, rank, first)
     end = wait(job, meanwhile=follower.pump)
     follower.pump(to_end=True)
     return end

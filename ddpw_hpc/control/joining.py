@@ -43,11 +43,9 @@ def _platform(asked: Platform) -> Platform:
     sized = {"n_procs_per_node", "n_gpus_per_node"} & given.keys()
     if uneven or given.get("n_nodes", nodes) != nodes or (sized and asked.n_procs_per_node != each):
         raise PlatformError(
-            f"srun has started {_tasks()} copies of this on {nodes} node(s), and the "
-            "Platform asks for "
-            f"{asked.n_procs_per_node} ranks on each of {asked.n_nodes}. Make them agree, "
-            "with as many "
-            "on every node; or drop srun and use target='allocation'."
+            f"srun has started {_tasks()} copies of this on {nodes} node(s), and the Platform "
+            f"asks for {asked.n_procs_per_node} ranks on each of {asked.n_nodes}. Make them "
+            "agree, with as many on every node; or drop srun and use target='allocation'."
         )
     return allocation.filled(asked).replace(target=LOCAL, n_nodes=nodes, n_procs_per_node=each)
 

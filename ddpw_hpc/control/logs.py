@@ -71,10 +71,11 @@ def show(text: Iterable[str]) -> None:
 class Follower:
     """Prints new output, moving on from attempt to attempt."""
 
-    def __init__(self, job: JobFolder, rank: int | None = None) -> None:
+    def __init__(self, job: JobFolder, rank: int | None, first: Attempt | None) -> None:
+        """Starts with the attempt `first`; by default, with the first of the current launch."""
         self._job, self._rank = job, rank
         self._labelled = rank is None and job.platform.world_size > 1
-        self._attempt = job.current().last_attempt()
+        self._attempt = first
         self._readers: dict[int, Reader] = {}
         self._on_terminal = sys.stdout.isatty()
         self._bar, self._bar_time = "", time.monotonic()

@@ -32,7 +32,7 @@ class Script:
         self.module = sys.modules["__main__"]
         file = getattr(self.module, "__file__", None)
         self.file = os.path.abspath(file) if file and os.path.isfile(file) else None
-        self.name = getattr(self.module.__spec__, "name", None)
+        self.name = getattr(getattr(self.module, "__spec__", None), "name", None)
         """Its name under `python -m`."""
 
     @functools.cached_property

@@ -73,8 +73,8 @@ class Allocation(Local):
             if held is not None and (wanted := getattr(platform, field) or 0) > held:
                 reason = (
                     f"{field} asks for {plural(wanted, noun)}, and Slurm job "
-                    f"{os.environ['SLURM_JOB_ID']} "
-                    f"holds {held}. Try {field}={held}, or target='slurm' for a new job."
+                    f"{os.environ['SLURM_JOB_ID']} holds {held}. Try {field}={held}, or "
+                    "target='slurm' for a new job."
                 )
                 raise UnschedulableError({ALLOCATION: reason})
 

@@ -109,7 +109,10 @@ class Local:
 
     def stop(self, launch: Launch) -> None:
         process = _supervisor(launch)
-        if process and self.holds(launch):
+        if launch.job.manifest.in_process:  # It has no supervisor: the process is its caller.
+            if process and _is_running_here(process):
+                processes.send(process.pid, signal.SIGINT)
+        elif process and self.holds(launch):
             processes.send(process.pid, NUDGE if launch.end() else signal.SIGTERM)
         deadline = time.monotonic() + 15
         while self.holds(launch) and time.monotonic() < deadline:
@@ -118,7 +121,11 @@ class Local:
     def holds(self, launch: Launch) -> bool:
         _reap()
         process = _supervisor(launch)
-        return bool(process and process.host == processes.host() and processes.is_alive(process))
+        return bool(process and not launch.job.manifest.in_process and _is_running_here(process))
+
+
+def _is_running_here(process: Process) -> bool:
+    return process.host == processes.host() and processes.is_alive(process)
 
 
 def _supervisor(launch: Launch) -> Process | None:

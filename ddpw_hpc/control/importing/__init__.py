@@ -36,7 +36,7 @@ def from_sbatch(path: str | Path) -> Imported:
     if len(raw) > MAX_BYTES:
         raise PlatformError(f"{path} is over 1 MB, so it is hardly an sbatch script.")
     try:
-        text = decode(raw)
+        text = decode(raw).replace("\u00a0", " ")  # Copied from a web page.
         if "\0" in text:
             raise PlatformError("it is not a text file.")
         options, body, notes = directives.read(text)
