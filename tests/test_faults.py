@@ -225,6 +225,14 @@ def test_a_job_folder_that_the_nodes_cannot_see(cluster):
     assert "The nodes cannot see the job folder" in said
 
 
+def test_a_job_folder_that_one_node_cannot_see(cluster):
+    cluster.home.mkdir()
+    cluster.run("mount", "-t", "tmpfs", "tmpfs", cluster.home, host="n2")
+    said = cluster.ddpw("run", "--nodes", "2", "--cpus", "9", "--", "true", code=None).stderr
+    cluster.run("umount", cluster.home, host="n2")
+    assert "did not start on n2. That node cannot see the job folder" in said
+
+
 def test_a_rendezvous_names_the_node_that_did_not_arrive(cluster):
     python = cluster.write(
         "python.sh",

@@ -96,6 +96,18 @@ def test_a_trial_that_kills_its_agent_fails_alone(anywhere):
     assert [row["result"] for row in anywhere.json("result", job, code=1)] == [1, None, 2]
 
 
+def test_a_memory_kill_fails_one_trial_and_a_fresh_worker_follows_with_no_caller(cluster):
+    cluster.write(
+        "hog.py",
+        "import time\ndef hog(mb: int):\n    held = b'x' * (mb << 20)\n    time.sleep(mb // 2)",
+    )
+    flags = ["--mem", "300M", "--parallelism", "1", "--grid", "mb=1,900,1"]
+    job = cluster.ddpw("sweep", "--detach", "hog.py:hog", *flags).stdout.strip()
+    eventually(lambda: cluster.hurry() or list(cluster.home.glob("jobs/*/launch-0/end.json")))
+    errors = [row["error"] for row in cluster.json("result", job, code=1)]
+    assert errors == [None, "The job ran out of memory and was killed.", None]
+
+
 def test_retry_and_requeue_apply_to_each_trial(here):
     assert here.python("""
         @remote(P(retry=2))
@@ -182,8 +194,8 @@ def test_a_terminal_gets_a_progress_bar(here):
 def test_a_worker_starts_a_trial_only_if_it_is_likely_to_fit(here):
     agents, attempts = zip(
         *here.python("""
-            trial = remote(lambda x: (time.sleep(4), os.getppid(), context().attempt)[1:])
-            out(trial.options(timeout_min="8s").map(range(2), parallelism=1))
+            trial = remote(lambda x: (time.sleep(6), os.getppid(), context().attempt)[1:])
+            out(trial.options(timeout_min="12s").map(range(2), parallelism=1))
         """),
         strict=True,
     )
@@ -196,7 +208,7 @@ def test_the_allocations_end_fails_only_a_trial_that_had_it_to_itself(here):
             time.sleep(600 if x == "endless" or (x == "cut" and context().attempt == 0) else 0)
             return context().attempt
         if __name__ == "__main__":
-            limited = remote(trial, timeout_min="5s")
+            limited = remote(trial, timeout_min="10s")
             sweep = limited.submit_map(["quick", "cut", "endless"], parallelism=1)
             sweep.wait()
             out([[t.state, None if t.error else t.result()] for t in sweep])

@@ -27,7 +27,7 @@ class Summary:
     world_size: int | None = None
     submitted: float | None = None
     seconds: float | None = None
-    """How long its latest attempt has run."""
+    """How long its latest attempt has run; for a sweep, since its first worker began."""
     attempt: int | None = None
     exit_code: int | None = None
     message: str = ""
@@ -46,7 +46,10 @@ def summary(job: JobFolder, *, fresh: bool = False) -> Summary:
 def _summary(job: JobFolder, report: Report) -> Summary:
     launch, end = job.current(), report.end
     handle, attempt = launch.handle(), launch.last_attempt()
-    begins = [begin.time for run in launch.latest_attempts() if (begin := run.begin())]
+    firsts = (
+        [attempt] if attempt else [first for w in launch.workers() for first in w.attempts()[:1]]
+    )
+    begins = [begin.time for first in firsts if (begin := first.begin())]
     trials = Trials(job, launch.number)
     until = (attempt.end() if attempt else None) or end
     return Summary(

@@ -22,7 +22,7 @@ class Meter:
         self._attempt, self._node, self._on_gpus = attempt, node, on_gpus
         self._start = time.monotonic()
         self._next_sample = self._next_write = self._start + 0.5
-        self._cpu = 0.0
+        self._cpu = self._cpu_before = time.process_time()
         self._peak = self._written_peak = 0
         self._gpu_loads: list[int] = []
         self._gpu_peak = self._gpu_total = 0
@@ -53,7 +53,7 @@ class Meter:
         loads = self._gpu_loads
         usage = Usage(
             seconds=time.monotonic() - self._start,
-            cpu_seconds=max(self._cpu, sum(ended[:2]) + sum(own[:2])),
+            cpu_seconds=max(self._cpu, sum(ended[:2]) + sum(own[:2])) - self._cpu_before,
             peak_memory=max(self._peak, largest),
             gpu_utilisation=sum(loads) / len(loads) if loads else None,
             gpu_peak_memory=self._gpu_peak if loads else None,

@@ -26,6 +26,7 @@ _OUT_OF_MEMORY = re.compile(
     r"exceeded (job )?memory limit|oom[-_]kill|Out Of Memory", re.IGNORECASE
 )
 _ENDED_BY_SLURM = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(.*?) ?\*\*\*")
+_EXITED = re.compile(r"srun: error: (\S+): tasks? \S+: Exited with exit code")
 _LOST_NODE = re.compile(r"Node failure on (\S+)")
 # A rank may die of Slurm's SIGTERM a moment before the guard notes it, by another node's clock.
 _CLOCK_SLACK = 2.0
@@ -175,6 +176,8 @@ def _silent_nodes(evidence: Evidence) -> Failure | None:
         )
         return Failure("lost", message, host=names)
     if absent:
+        # srun ends the other nodes as well, but names the one that failed first.
+        names = ", ".join(_EXITED.findall(evidence.log)) or names
         message = f"The agent did not start on {names}."
         if re.search(r"can't open file .*No such file", evidence.log):
             message += (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import platform as system
 import shutil
@@ -32,6 +33,12 @@ _children: list[subprocess.Popen[bytes]] = []
 
 def _reap() -> None:
     _children[:] = [child for child in _children if child.poll() is None]
+
+
+@atexit.register
+def _disown() -> None:
+    for child in _children:
+        child.returncode = 0  # It is meant to outlive us, which Popen would warn of.
 
 
 def _refusal(platform: Platform) -> str | None:
