@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..control.config_files import decode
 from ..control.trial_specs import bounded
 from ..spec.errors import DdpwError, did_you_mean
 from ..spec.messages import warn
+from ..store.text import decode, is_utf16
 from . import cells
 from .cells import Style
 
@@ -105,8 +105,7 @@ def _text_of(file: Path) -> str:
         raw = file.read_bytes()
     except OSError as error:
         raise DdpwError(f"Cannot read {file}: {error.strerror}.") from None
-    wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
-    if not wide and (b"\0" in raw or raw.startswith(b"PK\3\4")):
+    if not is_utf16(raw) and (b"\0" in raw or raw.startswith(b"PK\3\4")):
         raise DdpwError(f"{file} is not a text file. Save it as CSV, in UTF-8.")
     return decode(raw)
 

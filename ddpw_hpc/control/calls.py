@@ -27,11 +27,13 @@ def joins(spec: JobSpec) -> bool:
 
 
 def start(spec: JobSpec) -> Job:
-    if is_queued(spec.platform.target) and not joins(spec):
+    if joins(spec):
+        return _join(spec)
+    if is_queued(spec.platform.target):
         return submit(spec)
     from . import in_process  # It loads most of what a node does.
 
-    if not joins(spec) and in_process.fits(submission.resolve(spec).spec.platform):
+    if in_process.fits(submission.resolve(spec).spec.platform):
         job = in_process.run(spec)
         _finish(spec)
         return job
@@ -39,12 +41,11 @@ def start(spec: JobSpec) -> Job:
 
 
 def run(spec: JobSpec, *, stream_logs: bool) -> Any:
-    return _attend(spec, stream_logs=stream_logs).result()
+    job = _join(spec) if joins(spec) else _attend(spec, stream_logs=stream_logs)
+    return job.result()
 
 
 def _attend(spec: JobSpec, *, stream_logs: bool) -> Job:
-    if joins(spec):
-        return _join(spec)
     is_local = not is_queued(spec.platform.target)
     folder = submission.submit(spec, attached=True, finish_on_node=not is_local)
     job = Job(folder)

@@ -13,6 +13,7 @@ from typing import Any
 from ..spec.errors import PlatformError
 from ..store import records
 from ..store.home import Home
+from ..store.text import decode
 
 PROJECT_FILE = "ddpw.toml"
 
@@ -31,15 +32,6 @@ def project_file() -> Path | None:
         if (folder / ".git").exists() or folder == Path.home():
             break
     return None
-
-
-def decode(raw: bytes) -> str:
-    """Text as editors save it: with a byte-order mark, in UTF-16 or Latin-1, with any line ends."""
-    try:
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeError:
-        text = raw.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 @dataclass(frozen=True)

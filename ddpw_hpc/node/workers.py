@@ -52,9 +52,8 @@ def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | 
             record = trials.latest(trial)
         due += trials.is_due(record)
     idle = [WORKED not in earlier.names() for earlier in worker.attempts()[-MAX_CUT_OFFS:]]
-    hopeless = (end.reason == "failed" and WORKED not in attempt.names()) or sum(
-        idle
-    ) == MAX_CUT_OFFS
+    could_not_start = end.reason == "failed" and WORKED not in attempt.names()
+    hopeless = could_not_start or sum(idle) == MAX_CUT_OFFS
     plan = launch.job.manifest.sweep
     queued = launch.size() - len(launch.workers()) if plan and not plan.pack else 0
     return end if hopeless or end.reason == "cancelled" or due <= queued else None

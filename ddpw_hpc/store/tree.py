@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..spec.errors import DdpwError
+from .text import decode
 
 LARGE_FILE = 10 * 10**6
 MAX_BYTES = 500 * 10**6
@@ -57,8 +58,7 @@ def select(
     root: Path, needed: Iterable[Path], avoid: Iterable[Path], *, reads_dotenv: bool
 ) -> Tree:
     """Walk a project. Files in `needed` are copied even if ignored; `avoid` is passed over."""
-    walk = _Walk(root, needed, avoid)
-    walk.reads_dotenv = reads_dotenv
+    walk = _Walk(root, needed, avoid, reads_dotenv)
     walk.visit("", _git_ignores(root, ""), sparse=is_catch_all(root) and not _is_repository(root))
     walk.check_size()
     return walk.tree
@@ -73,10 +73,8 @@ def _patterns(file: Path, prefix: str = "") -> Ignores:
         return lambda path, is_folder: False
     import pathspec
 
-    raw = file.read_bytes()
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        spec = pathspec.GitIgnoreSpec.from_lines(raw.decode(encoding, "replace").splitlines())
+        spec = pathspec.GitIgnoreSpec.from_lines(decode(file.read_bytes()).splitlines())
     except ValueError as error:
         raise DdpwError(f"Cannot read {file}: {error}") from None
     return lambda path, is_folder: spec.match_file(path.removeprefix(prefix) + "/" * is_folder)
@@ -105,10 +103,12 @@ def _git_ignores(folder: Path, prefix: str) -> Ignores:
 
 
 class _Walk:
-    def __init__(self, root: Path, needed: Iterable[Path], avoid: Iterable[Path]) -> None:
+    def __init__(
+        self, root: Path, needed: Iterable[Path], avoid: Iterable[Path], reads_dotenv: bool
+    ) -> None:
         self.tree = Tree(root)
         self.avoid = set(map(str, avoid))
-        self.reads_dotenv = False
+        self.reads_dotenv = reads_dotenv
         self.unwanted = _patterns(root / ".ddpwignore")
         inside = [path.relative_to(root) for path in needed if path.is_relative_to(root)]
         self.needed = {str(part) for path in inside for part in (path, *path.parents)}
@@ -152,7 +152,8 @@ class _Walk:
         if not is_link and not entry.is_file():
             return
         if entry.name == ".env":  # It holds secrets, so it is never copied.
-            self.tree.links.update({path: entry.path} if self.reads_dotenv else {})
+            if self.reads_dotenv:
+                self.tree.links[path] = entry.path
             return
         size = entry.stat(follow_symlinks=False).st_size
         if path not in self.needed:

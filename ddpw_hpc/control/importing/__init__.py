@@ -10,7 +10,7 @@ from ...node import imports
 from ...spec.errors import PlatformError
 from ...spec.messages import warn
 from ...spec.platform import Platform
-from ..config_files import decode
+from ...store.text import decode
 from . import commands, directives, resources
 
 MAX_BYTES = 10**6
