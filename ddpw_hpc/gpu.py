@@ -15,7 +15,7 @@ __all__ = ["kill_all", "logs"]
 def logs(job_id: str, *, follow: bool = False) -> None:
     """Print a job's output so far; with `follow`, until it ends."""
     from .control.job import Job
-    from .control.logs import show
+    from .control.monitor.logs import show
 
     job = Job.load(job_id)
     job.follow() if follow else show(job.logs().splitlines())
@@ -26,11 +26,11 @@ def kill_all(*, fetch: bool = True, client: Client | None = None) -> list[str]:
 
     It goes on past a provider that fails, and then raises ProviderError with what may be left.
     """
-    from .control.config import Config
-    from .targets.cloud import leftovers
+    from .control.config.settings import Config
+    from .targets.cloud import abandoned_boxes
 
     configured = Config.load(client)
-    result = leftovers.kill_all(configured.home, configured.credentials.values(), fetch=fetch)
+    result = abandoned_boxes.kill_all(configured.home, configured.credentials.values(), fetch=fetch)
     if problems := result.problems():
         raise ProviderError("\n".join(problems))
     return result.deleted

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 import pytest
 from hypothesis import settings
 
-from ddpw_hpc.keepalive import gpus
+from ddpw_hpc.machine import gpus
 
 from . import lab as labs
 from .laptop import Laptop

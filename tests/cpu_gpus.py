@@ -8,7 +8,8 @@ import os
 import weakref
 from pathlib import Path
 
-from ddpw_hpc.keepalive import backends, gpus
+from ddpw_hpc.keepalive import backends
+from ddpw_hpc.machine import gpus
 
 FOLDER = Path(os.environ.get("GPUS", "gpus"))
 NVML = """

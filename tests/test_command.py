@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from ddpw_hpc.cli.app import COMMANDS
+from ddpw_hpc.control.admin import doctor
+from ddpw_hpc.control.submit import submission
 
 
 def test_submit_prints_only_the_id_and_reports_are_json(here):
@@ -93,8 +95,8 @@ def test_help_and_typos_know_every_command_and_a_call_loads_only_its_own(here):
     assert "Did you mean 'status'" in here.ddpw("statsu", code=2).stderr
     assert "--limit" in here.ddpw("ls", "--limit", "0", code=2).stderr
     imports = here.ddpw("submit", "--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert "ddpw_hpc.control.submission" in imports
-    assert "pydantic" not in imports and "ddpw_hpc.control.doctor" not in imports
+    assert submission.__name__ in imports
+    assert "pydantic" not in imports and doctor.__name__ not in imports
 
 
 def test_the_shell_completes_commands_and_ids(here):

@@ -132,7 +132,7 @@ def test_options_inside_tables_are_spelt_as_freely_as_keys(here):
         """,
     )
     assert here.python("""
-        from ddpw_hpc.control.config import Config
+        from ddpw_hpc.control.config.settings import Config
         out([one.options for one in Config.load().credentials.values()])
         out(Platform.from_profile("p") == Platform(
             keep_alive=KeepAlive(gpu_ids=[0, 2], busy_threshold=-1),

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from uv import find_uv_bin
 
-from ddpw_hpc.control import recipes
+from ddpw_hpc.control.config import requirements
 from ddpw_hpc.spec.errors import DdpwError
 from ddpw_hpc.store.home import Home
 from ddpw_hpc.targets import environments
@@ -39,7 +39,7 @@ def write(root, files):
 
 def read(root, files):
     """The recipe as a host receives it."""
-    recipe = recipes.read(write(root, files))
+    recipe = requirements.read(write(root, files))
     received = Recipe(**json.loads(json.dumps(dataclasses.asdict(recipe))))
     assert (received, received.digest) == (recipe, recipe.digest)
     return received

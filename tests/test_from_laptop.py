@@ -161,8 +161,8 @@ def test_a_chatty_tcsh_and_a_slurm_that_only_a_login_shell_finds(laptop):
 def test_another_python_version_takes_names_but_not_bytecode(laptop):
     """The stand-in is the caller, which claims another version for what it compiled."""
     by_name, closure = laptop.configure(cluster={}).python("""
-        from ddpw_hpc.control import sources
-        sources.python_version = lambda: "3.99"
+        from ddpw_hpc.control.bundle import project_code
+        project_code.python_version = lambda: "3.99"
         def double(x): return 2 * x
         if __name__ == "__main__":
             out(remote(double, platform=P()).run(4))

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ddpw_hpc import KeepAlive, Platform, PlatformError
-from ddpw_hpc.keepalive import backends, gpus, masks, parse_size
+from ddpw_hpc.keepalive import backends, parse_size
+from ddpw_hpc.machine import gpu_masks, gpus
 
 from .cpu_gpus import NVML
 
@@ -63,11 +64,11 @@ def test_a_mask_names_gpus_in_any_mix_of_forms_up_to_a_minus_one(order, count, d
     chosen = order[:count]
     forms = [[str(i), f" {i} ", UUIDS[i], UUIDS[i][:7]] for i in chosen]
     tokens = [data.draw(st.sampled_from(form)) for form in forms]
-    assert masks.resolve(",".join(tokens), UUIDS) == chosen
-    assert masks.resolve(",".join([*tokens, "-1", data.draw(st.text())]), UUIDS) == chosen
+    assert gpu_masks.resolve(",".join(tokens), UUIDS) == chosen
+    assert gpu_masks.resolve(",".join([*tokens, "-1", data.draw(st.text())]), UUIDS) == chosen
     faults = ["4", "-2", "x", "GPU-", "GPU-aa", "GPU-dd", "1.0", "²", *(UUIDS[i] for i in chosen)]
     tokens.insert(data.draw(st.integers(0, count)), data.draw(st.sampled_from(faults)))
-    assert masks.resolve(",".join(tokens), UUIDS) is None
+    assert gpu_masks.resolve(",".join(tokens), UUIDS) is None
 
 
 @given(st.permutations(range(4)), st.permutations(range(3)), st.sampled_from(MASKS[:2]))
@@ -76,12 +77,12 @@ def test_rocm_applies_one_overlay_to_its_base_mask(base, overlay, name):
         return ",".join(map(str, numbers))
 
     variables = {"ROCR_VISIBLE_DEVICES": text(base[:3])}
-    assert masks.resolve_rocm(variables, UUIDS) == base[:3]
+    assert gpu_masks.resolve_rocm(variables, UUIDS) == base[:3]
     for names in ([name], MASKS[:2]):
         both = variables | dict.fromkeys(names, text(overlay))
-        assert masks.resolve_rocm(both, UUIDS) == [base[i] for i in overlay]
-    assert masks.resolve_rocm(both | {name: text(overlay[::-1])}, UUIDS) is None
-    assert masks.resolve_rocm(variables | {name: "3"}, UUIDS) is None
+        assert gpu_masks.resolve_rocm(both, UUIDS) == [base[i] for i in overlay]
+    assert gpu_masks.resolve_rocm(both | {name: text(overlay[::-1])}, UUIDS) is None
+    assert gpu_masks.resolve_rocm(variables | {name: "3"}, UUIDS) is None
 
 
 def loads(vendor, monkeypatch, **variables):

@@ -5,7 +5,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ddpw_hpc.control.metrics import sparkline
+from ddpw_hpc.control.monitor.metrics import sparkline
 
 from .sandbox import AWKWARD
 

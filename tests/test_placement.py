@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ddpw_hpc import Device, Platform, PlatformError
-from ddpw_hpc.control.placement import Candidate, place
-from ddpw_hpc.keepalive.gpus import Gpu
+from ddpw_hpc.control.placement.choice import Candidate, place
+from ddpw_hpc.machine.gpus import Gpu
 from ddpw_hpc.spec.platform import to_json
 from ddpw_hpc.spec.site import Site
 from ddpw_hpc.targets.probe import Probe
-from ddpw_hpc.targets.slurm import suiting
+from ddpw_hpc.targets.slurm import gpu_fit
 from ddpw_hpc.targets.slurm.cluster import Node, Partition
 
 SOFTWARE = {"python": "3.11.9", "frameworks": {"torch": "2.4.1+cu121", "mine": ""}}
@@ -164,7 +164,7 @@ def test_slurm_is_kept_to_the_gpus_that_will_do():
     target = slurm(node(""), others=[Partition("t", [node("t4")])], gpu_memory={"untyped": 80})
     assert refined(target, gpu_memory_gb=40, partition="auto") == (None, "main")
     sizes = {"a100": None, "A100-80G": 80, "nvidia_a100_3g.20gb": 20, "a10g": None, "tesla_t4": 16}
-    assert {kind: suiting.memory_of(kind, Site()) for kind in sizes} == sizes
+    assert {kind: gpu_fit.memory_of(kind, Site()) for kind in sizes} == sizes
 
 
 def test_the_first_free_group_wins_or_else_the_first_that_fits():

@@ -10,7 +10,7 @@ import venv
 import pytest
 
 from ddpw_hpc import Platform
-from ddpw_hpc.control.placement import Candidate, place
+from ddpw_hpc.control.placement.choice import Candidate, place
 from ddpw_hpc.spec.site import Site
 from ddpw_hpc.targets import probe
 from ddpw_hpc.targets.probe import Probe

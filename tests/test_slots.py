@@ -10,8 +10,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from ddpw_hpc import Platform
-from ddpw_hpc.keepalive import gpus, matching
-from ddpw_hpc.node import processes, slots
+from ddpw_hpc.machine import device_locks, gpu_matching, gpus, processes
 from ddpw_hpc.spec.errors import StoreError
 from ddpw_hpc.targets import probe
 
@@ -43,7 +42,7 @@ IN_USE = A100 | {"computing": [[7, 300]]}
 HOLDER = """
 import os, sys, time
 from ddpw_hpc import Platform
-from ddpw_hpc.node.slots import Claim
+from ddpw_hpc.machine.device_locks import Claim
 claim = Claim(Platform(n_gpus_per_node=int(sys.argv[1])), 1, "elder")
 held = claim.attempt()
 print(held and held.gpus, flush=True)
@@ -52,7 +51,7 @@ sys.stdin.read()
 RIVAL = """
 import os, time
 from ddpw_hpc import Platform
-from ddpw_hpc.node.slots import Claim
+from ddpw_hpc.machine.device_locks import Claim
 def work(count):
     for _ in range(10):
         claim = Claim(Platform(n_gpus_per_node=count), time.time(), "rival")
@@ -91,7 +90,7 @@ class Host:
         (self.root / "cards.json").write_text(json.dumps(rows))
 
     def claim(self, created, **fields):
-        claim = slots.Claim(Platform(**fields), created, f"job{created}")
+        claim = device_locks.Claim(Platform(**fields), created, f"job{created}")
         return self._stack.enter_context(closing(claim))
 
     def take(self, claim):
@@ -169,24 +168,24 @@ def test_amd_gpus_are_read_from_sysfs(host, monkeypatch):
 
 def test_names_and_sizes_are_those_on_the_label():
     reported = {15360: 16, 23034: 24, 24564: 24, 46068: 48, 81559: 80, 81920: 80, 143771: 141}
-    assert {mib: matching.sold_as(mib / 1024) for mib in reported} == reported
+    assert {mib: gpu_matching.sold_as(mib / 1024) for mib in reported} == reported
     kinds = {"a100": True, "A100_80GB": True, "a100-80g": True, "a10": False, "a100_40gb": False}
-    assert {kind: matching.is_of_type(A100["name"], kind) for kind in kinds} == kinds
-    assert matching.is_of_type("NVIDIA GeForce RTX 4090", "rtx4090")
+    assert {kind: gpu_matching.is_of_type(A100["name"], kind) for kind in kinds} == kinds
+    assert gpu_matching.is_of_type("NVIDIA GeForce RTX 4090", "rtx4090")
 
 
 def test_a_job_takes_all_that_it_needs_or_nothing(host):
     host.has(T4, IN_USE, A100, A100)
-    assert host.take(host.claim(0)) == slots.Slots() and not (host.root / ".ddpw").exists()
+    assert host.take(host.claim(0)) == device_locks.Slots() and not (host.root / ".ddpw").exists()
     three = host.claim(1, n_gpus_per_node=3, gpu_memory_gb=40, n_cpus_per_node=1)
-    assert host.take(three) is None and slots.taken() == (set(), 0)
+    assert host.take(three) is None and device_locks.taken() == (set(), 0)
     assert three.why == "Waiting for 3 GPUs (of 3, 2 free, 1 in use by other processes)."
     amd = host.claim(2, accelerator="rocm")
     assert host.take(amd) is None and "this host has 0 that would do" in amd.why
     # Neither of those holds back the jobs that can start.
     assert host.take(host.claim(3, gpu_type="a100")).gpus == ["GPU-2ab"]
     on_cpu = host.take(host.claim(4, device="cpu", n_gpus_per_node=1, n_cpus_per_node=1))
-    assert on_cpu.gpus == ["GPU-0ab"] and slots.taken() == ({"GPU-0ab", "GPU-2ab"}, 1)
+    assert on_cpu.gpus == ["GPU-0ab"] and device_locks.taken() == ({"GPU-0ab", "GPU-2ab"}, 1)
     cpus = processes.cpu_count()
     assert probe.free(probe.take("host", Platform(), software=False)) == (
         f"0/1 T4, 1/3 A100, {cpus - 1}/{cpus} CPUs"
@@ -194,7 +193,7 @@ def test_a_job_takes_all_that_it_needs_or_nothing(host):
     all_cores = host.claim(5, n_cpus_per_node=cpus)
     assert host.take(all_cores) is None and "1 held by your jobs" in all_cores.why
     on_cpu.close()
-    assert host.take(all_cores).gpus == [] and slots.taken() == ({"GPU-2ab"}, cpus)
+    assert host.take(all_cores).gpus == [] and device_locks.taken() == ({"GPU-2ab"}, cpus)
 
 
 def test_first_come_first_served(host):
@@ -233,9 +232,9 @@ def test_only_a_child_that_is_handed_the_locks_keeps_them(host):
     host.start("cat", close_fds=False)
     heir = host.start("cat", pass_fds=held.descriptors)
     held.close()
-    assert slots.taken() == ({"0"}, 0)
+    assert device_locks.taken() == ({"0"}, 0)
     heir.communicate()
-    assert slots.taken() == (set(), 0)
+    assert device_locks.taken() == (set(), 0)
 
 
 def test_rivals_never_share_a_gpu_and_all_get_their_turn(host):

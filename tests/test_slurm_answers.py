@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ddpw_hpc import Platform
-from ddpw_hpc.node.verdict import logged_interruption
+from ddpw_hpc.lifecycle.verdict import logged_interruption
 from ddpw_hpc.targets.slurm import states
 
 

@@ -12,7 +12,7 @@ from html.parser import HTMLParser
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ddpw_hpc.control.logs import tail_start
+from ddpw_hpc.control.monitor.logs import tail_start
 
 from .sandbox import eventually
 

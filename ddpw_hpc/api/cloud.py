@@ -70,7 +70,7 @@ def run(
     With `detach=True` or `wait=False` it returns once the job has started. `provider` is any
     target's name, and `options` are `@remote`'s.
     """
-    from ..control import calls
+    from ..control.run import calls
 
     table = task if isinstance(task, Mapping) else {"entrypoint": task}
     kind, command = _command(table)

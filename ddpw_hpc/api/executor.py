@@ -7,9 +7,9 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from ..control import status
 from ..control.client import Client
-from ..control.pool import Pool
+from ..control.monitor import status
+from ..control.run.futures import Pool
 from ..spec import checks
 from ..spec.errors import DdpwError
 from ..spec.platform import Platform

@@ -55,10 +55,10 @@ def launch(platform: Platform | None = None, /, **options: Any) -> None:
     platform = with_devices(options.pop("platform", platform), options, "launch()")
     if in_a_rank():
         return
-    from ..control import calls
-    from ..node import imports
+    from ..control.run import calls
+    from ..node.common import project_imports
 
-    if imports.importing_script:
+    if project_imports.importing_script:
         return
     is_module, command = _own_command()
     kind: Any = "module" if is_module else "script"

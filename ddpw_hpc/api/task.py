@@ -12,10 +12,10 @@ from ..spec.jobspec import JobSpec, Kind
 from ..spec.platform import Platform
 
 if TYPE_CHECKING:
+    from ..control.bundle.sweep_spec import SweepSpec
     from ..control.client import Client
     from ..control.job import Job
     from ..control.sweep import Sweep
-    from ..control.trial_specs import SweepSpec
 
 T = TypeVar("T", bound="Task")
 
@@ -87,7 +87,7 @@ class Task:
 
     def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], where: str = "") -> None:
         """A missing argument should not take a wait in the queue to show."""
-        from ..node.task import injected_names
+        from ..node.rank.task_call import injected_names
 
         function = self.__wrapped__
         ours = injected_names(function, len(args)) if self._kind == "wrapper" else []
@@ -103,26 +103,26 @@ class Task:
 
     def start(self, /, *args: Any, **kwargs: Any) -> Job:
         """On this machine, wait, and raise on failure. Elsewhere, return once the job is queued."""
-        from ..control import calls
+        from ..control.run import calls
 
         return calls.start(self.spec(*args, **kwargs))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
         """Return at once. The job outlives this process."""
-        from ..control import calls
+        from ..control.run import calls
 
         return calls.submit(self.spec(*args, **kwargs))
 
     def run(self, /, *args: Any, stream_logs: bool = True, **kwargs: Any) -> Any:
         """Wait, and return rank 0's value."""
-        from ..control import calls
+        from ..control.run import calls
 
         return calls.run(self.spec(*args, **kwargs), stream_logs=stream_logs)
 
     def _trials(
         self, iterable: Iterable[Any], parallelism: int | None, pack: bool, common: dict[str, Any]
     ) -> tuple[JobSpec, SweepSpec]:
-        from ..control.trial_specs import SweepSpec, bounded
+        from ..control.bundle.sweep_spec import SweepSpec, bounded
 
         rows = [tuple(item) if isinstance(item, tuple) else (item,) for item in bounded(iterable)]
         for index in {len(rows[index]): index for index in reversed(range(len(rows)))}.values():
@@ -145,7 +145,7 @@ class Task:
 
         Other keywords go to every trial. With `pack=False`, each has an allocation of its own.
         """
-        from ..control import calls
+        from ..control.run import calls
 
         return calls.submit_sweep(*self._trials(iterable, parallelism, pack, kwargs))
 
@@ -160,7 +160,7 @@ class Task:
         **kwargs: Any,
     ) -> list[Any]:
         """As `submit_map`, but wait for all trials, and return their values in input order."""
-        from ..control import calls
+        from ..control.run import calls
 
         spec, trials = self._trials(iterable, parallelism, pack, kwargs)
         if not trials.calls:

@@ -13,45 +13,45 @@ from . import plain_values
 # Typer lists groups after the other commands of their panel.
 _PANELS = {
     "Start jobs": {
-        "run": "launching:run",
-        "submit": "launching:submit",
-        "sweep": "sweeping:sweep",
-        "plan": "sites:plan",
-        "script": "launching:script",
+        "run": "run:run",
+        "submit": "run:submit",
+        "sweep": "sweep:sweep",
+        "plan": "cluster:plan",
+        "script": "run:script",
     },
     "Watch them": {
         "ls": "jobs:ls",
         "status": "jobs:status",
         "logs": "jobs:logs",
         "top": "top:top",
-        "serve": "serving:serve",
-        "stack": "upkeep:stack",
+        "serve": "serve:serve",
+        "stack": "maintenance:stack",
     },
     "Finish them": {
         "wait": "jobs:wait",
         "result": "jobs:result",
         "fetch": "hosts:fetch",
         "cancel": "jobs:cancel",
-        "retry": "upkeep:retry",
-        "clean": "upkeep:clean",
+        "retry": "maintenance:retry",
+        "clean": "maintenance:clean",
     },
     "Set up clusters and hosts": {
         "join": "hosts:join",
         "leave": "hosts:leave",
         "targets": "hosts:targets",
-        "cluster": "sites:cluster",
-        "doctor": "sites:doctor",
-        "init": "configuring:init",
-        "import": "configuring:import_",
+        "cluster": "cluster:cluster",
+        "doctor": "cluster:doctor",
+        "init": "config:init",
+        "import": "config:import_",
         "env": "hosts:environments",
-        "template": "configuring:templates",
+        "template": "config:templates",
     },
-    "GPUs": {"gpus": "keeping:gpus", "keep": "keeping:keep", "cloud": "cloud:cloud"},
+    "GPUs": {"gpus": "gpus:gpus", "keep": "gpus:keep", "cloud": "cloud:cloud"},
 }
 COMMANDS = {name: where for panel in _PANELS.values() for name, where in panel.items()}
 # Whatever follows the script's name is the script's, even if it looks like one of our flags.
 _FLAGS_FIRST = {"run", "submit", "script", "plan", "sweep", "keep"}
-_PARSERS = {"sweep": "sweeping:SweepCommand"}
+_PARSERS = {"sweep": "sweep:SweepCommand"}
 
 
 def _show_version(asked: bool) -> None:

@@ -6,17 +6,18 @@ from typing import Annotated
 import typer
 
 from ..api.cloud import gpu_fields
-from ..control.cloud import accounts, costs
-from ..control.config import Config
+from ..control.cloud import accounts
+from ..control.config.settings import Config
+from ..control.reports import costs
 from ..spec.errors import DdpwError, PlatformError, UnschedulableError
 from ..spec.messages import plural, say, warn
 from ..spec.platform import Platform
 from ..spec.site import CLOUD
 from ..spec.units import show_dollars, show_seconds
 from ..store.home import Home
-from ..targets.cloud import leftovers, market
-from . import showing
-from .showing import AsJson
+from ..targets.cloud import abandoned_boxes, market
+from . import output
+from .output import AsJson
 
 cloud = typer.Typer(help="Rent GPUs, and see what they cost.", no_args_is_help=True)
 
@@ -72,7 +73,7 @@ def offers(
         raise PlatformError(f"The GPUs are given twice: {wanted} and --gpus {gpus}.")
     configured = Config.load()
     platform = Platform(n_nodes=nodes, price_cap=price_cap, **gpu_fields(wanted or gpus or "1"))
-    leftovers.reap(configured.home)
+    abandoned_boxes.reap(configured.home)
     credentials = accounts.credentials_for(configured, provider)
     quotes, reasons = market.quotes(credentials, platform, configured.home)
     if not quotes:
@@ -83,9 +84,9 @@ def offers(
         for q in quotes
     ]
     if as_json:
-        showing.print_json(rows)
+        output.print_json(rows)
     else:
-        showing.print_table(
+        output.print_table(
             ["TARGET", "GPUS", "REGION", "AN HOUR"],
             (
                 [
@@ -100,7 +101,7 @@ def offers(
 
 
 def _print_boxes(rows: list[costs.Row]) -> None:
-    showing.print_table(
+    output.print_table(
         ["BOX", "PROVIDER", "GPUS", "JOB", "STATE", "RENTED", "TIME", "AN HOUR", "COST"],
         (
             [
@@ -116,10 +117,10 @@ def _print_boxes(rows: list[costs.Row]) -> None:
 @cloud.command()
 def ls(as_json: AsJson = False) -> None:
     """List your boxes that are not confirmed to be deleted."""
-    leftovers.reap(Home.default())
+    abandoned_boxes.reap(Home.default())
     rows = costs.rows(Home.default(), only_open=True)
     if as_json:
-        showing.print_json(rows)
+        output.print_json(rows)
     elif rows:
         _print_boxes(rows)
     else:
@@ -129,10 +130,10 @@ def ls(as_json: AsJson = False) -> None:
 @cloud.command()
 def cost(as_json: AsJson = False) -> None:
     """Show what your boxes have cost, by their hourly rates."""
-    leftovers.reap(Home.default())
+    abandoned_boxes.reap(Home.default())
     totals = costs.totals(Home.default())
     if as_json:
-        showing.print_json(totals)
+        output.print_json(totals)
         return
     if totals.boxes:
         _print_boxes(totals.boxes[:20])
@@ -154,9 +155,9 @@ def kill_all(
     except DdpwError as error:  # Each lease holds all that is needed to end it.
         warn(str(error))
         credentials = []
-    result = leftovers.kill_all(Home.default(), credentials, fetch=not no_fetch)
+    result = abandoned_boxes.kill_all(Home.default(), credentials, fetch=not no_fetch)
     if as_json:
-        showing.print_json(result)
+        output.print_json(result)
     say(f"boxes deleted: {len(result.deleted)}. Not confirmed: {len(result.left)}.")
     for problem in result.problems():
         warn(problem)

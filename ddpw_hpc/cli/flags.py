@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..control.platform_text import REPEATED, SINGLE, platform_from
+from ..control.config.platform_text import REPEATED, SINGLE, platform_from
 
 
 def with_platform(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ..control import fetching
-from ..control.config import Config
+from ..control.config.settings import Config
 from ..control.job import attempt_of
-from ..control.status import status
+from ..control.monitor import downloads
+from ..control.monitor.status import status
 from ..spec import checks
 from ..spec.errors import PlatformError
 from ..spec.messages import plural, say, warn
@@ -16,8 +16,8 @@ from ..spec.site import HOST, SLURM
 from ..store import mirror
 from ..store.changes import CHECKPOINTS, LOGS, OUTPUTS, RESULTS
 from ..store.home import Home
-from . import showing
-from .showing import AsJson, Key
+from . import output
+from .output import AsJson, Key
 
 environments = typer.Typer(
     help="Build the project's environment on a target.", no_args_is_help=True
@@ -45,16 +45,16 @@ def join(
     as_json: AsJson = False,
 ) -> None:
     """Save a cluster or a host that SSH reaches as a target."""
-    from ..control import roster
+    from ..control.admin import ssh_targets
     from ..targets.probe import free
 
     pairs = [text.partition("=") for text in label or ()]
     if wrong := ["".join(pair) for pair in pairs if not pair[0] or not pair[1]]:
         raise PlatformError(f"--label takes KEY=VALUE, not {wrong[0]!r}.")
     kind = kind and checks.one_of(SLURM, HOST)("--kind", kind)
-    name, probe = roster.join(host, name, interpreter, {k: v for k, _, v in pairs}, kind)
+    name, probe = ssh_targets.join(host, name, interpreter, {k: v for k, _, v in pairs}, kind)
     if as_json:
-        showing.print_json({"name": name, "probe": probe.to_json()})
+        output.print_json({"name": name, "probe": probe.to_json()})
     else:
         software = ", ".join(f"{k} {v}".strip() for k, v in probe.frameworks.items())
         rows = [
@@ -64,19 +64,19 @@ def join(
             *([["memory", f"{probe.memory_gb:.0f} GiB"]] if probe.memory_gb else []),
             ["free", free(probe)],
         ]
-        showing.print_table([name, probe.host], rows)
+        output.print_table([name, probe.host], rows)
     say(f"saved. Use it with --target {name}, or Platform(target={name!r}).")
 
 
 def targets(as_json: AsJson = False) -> None:
     """List the targets, with what is free on each."""
-    from ..control import roster
+    from ..control.admin import ssh_targets
 
-    rows = roster.listing(Config.load())
+    rows = ssh_targets.listing(Config.load())
     if as_json:
-        showing.print_json(rows)
+        output.print_json(rows)
         return
-    showing.print_table(
+    output.print_table(
         ["NAME", "KIND", "HOST", "FREE", "LABELS"],
         (
             [
@@ -90,9 +90,9 @@ def targets(as_json: AsJson = False) -> None:
 
 def leave(name: Annotated[str, typer.Argument(metavar="TARGET", help="Its name.")]) -> None:
     """Remove a target from the configuration. Its jobs go on."""
-    from ..control import roster
+    from ..control.admin import ssh_targets
 
-    roster.leave(name)
+    ssh_targets.leave(name)
     say(f"removed the target {name!r}.")
 
 
@@ -102,10 +102,10 @@ def sync(
     as_json: AsJson = False,
 ) -> None:
     """Build it from uv.lock, requirements.txt or pyproject.toml, for this project's jobs."""
-    from ..control import synced
+    from ..control.config import synced_envs
 
-    python = synced.sync(Config.load(), target)
-    showing.print_json({"interpreter": python}) if as_json else print(python)
+    python = synced_envs.sync(Config.load(), target)
+    output.print_json({"interpreter": python}) if as_json else print(python)
 
 
 def fetch(
@@ -127,7 +127,7 @@ def fetch(
     if not status(job).end:
         warn(f"job {job.id} has not ended, so its files may still change.")
     for kind in [CHECKPOINTS] if checkpoints else [OUTPUTS, RESULTS, LOGS]:
-        fetching.bring(job, kind)
+        downloads.bring(job, kind)
     if checkpoints:
         sources = {"": job.checkpoints}
     elif job.manifest.sweep:
@@ -142,4 +142,4 @@ def fetch(
         count = sum(mirror.copy_out(source, folder, under) for under, source in sources.items())
         say(f"copied {plural(count, 'file')}.")
     where = folder or (job.path if len(sources) > 1 else sources[""])
-    showing.print_json({"id": job.id, "folder": where}) if as_json else print(where)
+    output.print_json({"id": job.id, "folder": where}) if as_json else print(where)

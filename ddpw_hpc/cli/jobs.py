@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from ..control import fetching, summaries
-from ..control import job as waiting
-from ..control import logs as log_text
-from ..control.job import Job, Stored, check_rank
+from ..control.job import Job, Stored, attempt_of, check_rank, result_of
+from ..control.monitor import downloads
+from ..control.monitor import logs as log_text
+from ..control.monitor import wait as waiting
+from ..control.reports import summaries
 from ..control.sweep import Sweep, attend
 from ..control.trial import Trial, stage_of
 from ..spec.messages import say
@@ -19,8 +20,8 @@ from ..spec.units import show_seconds
 from ..store.changes import LOGS
 from ..store.folder import JobFolder
 from ..store.home import Home
-from . import showing, trial_tables
-from .showing import AsJson, Key, Keys
+from . import output, trial_tables
+from .output import AsJson, Key, Keys
 
 Rank = Annotated[int | None, typer.Option("--rank", metavar="N", help="One rank only.")]
 Timeout = Annotated[
@@ -39,12 +40,12 @@ def ls(
     """List jobs, newest first."""
     jobs = Home.default().jobs()
     shown = list(itertools.islice(jobs, None if every else limit))
-    fetching.look_ahead(shown, fresh=True)
+    downloads.look_ahead(shown, fresh=True)
     rows = [summaries.summary(job, fresh=True) for job in shown]
     if as_json:
-        showing.print_json(rows)
+        output.print_json(rows)
     elif rows:
-        showing.print_table(
+        output.print_table(
             ["ID", "NAME", "STATE", "TARGET", "SLURM", "RANKS", "SUBMITTED", "TIME", "TRIALS"],
             (
                 [
@@ -65,7 +66,7 @@ def ls(
 def status(key: Key, as_json: AsJson = False) -> None:
     """Say why a job waits or how it ended, and what it used."""
     if as_json:
-        showing.print_json(summaries.details(Home.default().find(key)))
+        output.print_json(summaries.details(Home.default().find(key)))
     else:
         log_text.show([Stored(Home.default().find(key)).explain()])
 
@@ -76,7 +77,7 @@ def logs(
         bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
     ] = False,
     rank: Rank = None,
-    trial: showing.TrialIndex = None,
+    trial: output.TrialIndex = None,
     attempt: Annotated[
         int | None, typer.Option(metavar="N", help="An earlier attempt, counted from 0.")
     ] = None,
@@ -91,16 +92,16 @@ def logs(
         raise typer.BadParameter("--follow goes with neither --json nor --attempt.")
     folder = Home.default().find(key)
     size = check_rank(folder, rank)
-    fetching.bring(folder, LOGS)
+    downloads.bring(folder, LOGS)
     if folder.manifest.sweep or trial is not None:
         _trial_logs(folder, trial, rank, tail, follow=follow, as_json=as_json)
     elif follow:
         waiting.follow(folder, rank, folder.current().last_attempt(), tail)
     elif as_json:
-        stage, ranks = waiting.attempt_of(folder, attempt), range(size) if rank is None else [rank]
-        showing.print_json({n: log_text.text(stage, size, n, tail) for n in ranks})
+        stage, ranks = attempt_of(folder, attempt), range(size) if rank is None else [rank]
+        output.print_json({n: log_text.text(stage, size, n, tail) for n in ranks})
     else:
-        log_text.show(log_text.lines(waiting.attempt_of(folder, attempt), size, rank, tail))
+        log_text.show(log_text.lines(attempt_of(folder, attempt), size, rank, tail))
 
 
 def _trial_logs(
@@ -114,17 +115,17 @@ def _trial_logs(
 ) -> None:
     """Following a sweep prints each trial's log when that trial ends."""
     size = job.platform.world_size
-    chosen: Iterable[Trial] = Sweep(job) if index is None else [showing.trial_of(job, index)]
+    chosen: Iterable[Trial] = Sweep(job) if index is None else [output.trial_of(job, index)]
     if follow:
-        fetching.follow(job)
+        downloads.follow(job)
         ended = (trial for trial in Sweep(job).as_completed() if index in (None, trial.index))
         chosen = itertools.islice(ended, None if index is None else 1)
     if as_json:
-        showing.print_json({t.index: log_text.text(stage_of(t), size, rank, tail) for t in chosen})
+        output.print_json({t.index: log_text.text(stage_of(t), size, rank, tail) for t in chosen})
         return
     for trial in chosen:
         label = f"[trial {trial.index}] " if index is None else ""
-        fetching.bring(job, LOGS)
+        downloads.bring(job, LOGS)
         log_text.show(label + line for line in log_text.lines(stage_of(trial), size, rank, tail))
 
 
@@ -139,7 +140,7 @@ def result(
     as_csv: trial_tables.AsCsv = False,
 ) -> None:
     """Wait, and print a function's value or a sweep's table."""
-    timeout = None if span is None else showing.seconds("--timeout", span)
+    timeout = None if span is None else output.seconds("--timeout", span)
     folder = Home.default().find(key)
     check_rank(folder, rank)
     if folder.manifest.sweep:
@@ -147,16 +148,16 @@ def result(
             raise typer.BadParameter("a sweep's table shows rank 0.", param_hint="--rank")
         end = attend(folder, timeout)
         trial_tables.show(folder, as_json=as_json, as_csv=as_csv, sort=sort or "trial")
-        showing.exit_as(folder, end)
+        output.exit_as(folder, end)
     if sort or as_csv:
         raise typer.BadParameter(
             f"--sort and --csv are for sweeps, and {folder.id} is a single job."
         )
     if (end := waiting.wait(folder, timeout)).reason != "completed":
-        showing.exit_as(folder, end)
-    value = waiting.result_of(folder, rank or 0)
+        output.exit_as(folder, end)
+    value = result_of(folder, rank or 0)
     if as_json:
-        showing.print_json(value)
+        output.print_json(value)
     elif folder.manifest.kind in ("wrapper", "remote"):
         log_text.show(
             [value if isinstance(value, str) else pprint.pformat(value, sort_dicts=False)]
@@ -173,7 +174,7 @@ def wait(keys: Keys, span: Timeout = None, as_json: AsJson = False) -> None:
 
     It exits with the code of the first that did not complete.
     """
-    timeout = None if span is None else showing.seconds("--timeout", span)
+    timeout = None if span is None else output.seconds("--timeout", span)
     jobs, start = [Home.default().find(key) for key in keys], time.monotonic()
     ends = [
         waiting.wait(job, None if timeout is None else max(0, start + timeout - time.monotonic()))
@@ -181,12 +182,12 @@ def wait(keys: Keys, span: Timeout = None, as_json: AsJson = False) -> None:
     ]
     if as_json:
         rows = [summaries.summary(job) for job in jobs]
-        showing.print_json(rows if len(rows) > 1 else rows[0])
+        output.print_json(rows if len(rows) > 1 else rows[0])
     else:
         log_text.show(f"{job.id} {end.state}" for job, end in zip(jobs, ends, strict=True))
     for job, end in zip(jobs, ends, strict=True):
         if end.reason != "completed":
-            showing.exit_as(job, end)
+            output.exit_as(job, end)
 
 
 def cancel(keys: Keys, as_json: AsJson = False) -> None:
@@ -201,4 +202,4 @@ def cancel(keys: Keys, as_json: AsJson = False) -> None:
             else f"job {job.id} had already ended: {job.state}."
         )
     if as_json:
-        showing.print_json(rows if len(rows) > 1 else rows[0])
+        output.print_json(rows if len(rows) > 1 else rows[0])

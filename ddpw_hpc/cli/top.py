@@ -13,12 +13,12 @@ import typer
 from rich.console import Console, Group
 from rich.text import Text
 
-from ..control.glances import Glance, Watch
+from ..control.reports.overview import Glance, Watch
 from ..spec.errors import DdpwError
 from ..spec.messages import printable
 from ..spec.units import show_seconds
 from ..store.home import Home
-from . import showing
+from . import output
 
 _WIDTHS = {"ID": 10, "NAME": 16, "STATE": 9, "TARGET": 10, "TIME": 11, "USE": 18}
 _BAR = 20
@@ -27,17 +27,17 @@ _BAR = 20
 def top(
     interval: Annotated[str, typer.Option(metavar="SPAN", help="The pause between looks.")] = "2s",
     once: Annotated[bool, typer.Option("--once", help="Print one view, as in a pipe.")] = False,
-    as_json: showing.AsJson = False,
+    as_json: output.AsJson = False,
 ) -> None:
     """Watch your jobs live in this terminal.
 
     It shows why each waits, its progress, its latest metric and what it uses.
     """
-    if not 0.2 <= (pause := showing.seconds("--interval", interval)) <= 86400:
+    if not 0.2 <= (pause := output.seconds("--interval", interval)) <= 86400:
         raise DdpwError(f"--interval must be from 0.2 s to a day, not {interval!r}.")
     watch, console = Watch(Home.default()), Console(no_color=bool(os.environ.get("NO_COLOR")))
     if as_json:
-        showing.print_json(watch.look(ended=10))
+        output.print_json(watch.look(ended=10))
     elif once or not sys.stdout.isatty():
         console.print(Group(*_lines(watch.look(ended=10), console.width)))
     else:
@@ -100,7 +100,7 @@ def _lines(glances: list[Glance], width: int) -> Iterator[Text]:
     for glance in glances:
         job = glance.job
         cells = (job.id, job.name, job.state, job.target, job.seconds and show_seconds(job.seconds))
-        styles = ("", "", showing.COLOURS.get(job.state, ""), "", "", "")
+        styles = ("", "", output.COLOURS.get(job.state, ""), "", "", "")
         yield _row(list(map(_text, (*cells, glance.use), styles)), width)
         for note in filter(
             None, (_progress(glance), job.message.partition("\n")[0], glance.metric)

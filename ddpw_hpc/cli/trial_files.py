@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..control.trial_specs import bounded
+from ..control.bundle.sweep_spec import bounded
 from ..spec.errors import DdpwError, did_you_mean
 from ..spec.messages import warn
 from ..store.text import decode, is_utf16

@@ -37,7 +37,7 @@ class Client:
         """Submit what a decorated function's `spec()` gave."""
         import dataclasses
 
-        from . import calls
+        from .run import calls
 
         return calls.submit(dataclasses.replace(spec, client=self))
 

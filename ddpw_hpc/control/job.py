@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..node.processes import is_this_process
-from ..node.signals import pause_after
-from ..spec.errors import DdpwError, RemoteError, WaitTimeoutError
-from ..spec.messages import say
+from ..spec.errors import DdpwError, RemoteError
 from ..spec.states import State
-from ..spec.units import show_seconds
 from ..store import pickles
 from ..store.changes import LOGS, OUTPUTS
 from ..store.folder import Attempt, JobFolder
 from ..store.home import Home
 from ..store.schema import End, Failure
-from . import explanation, fetching, holding, logs, metrics, results, status
+from .monitor import downloads, logs, metrics, results, status
+from .monitor.wait import follow, wait
+from .reports import explanation
 
 
 class Stored:
@@ -32,7 +27,7 @@ class Stored:
         return f"<{type(self).__name__} {self.id}>"
 
     def _repr_html_(self) -> str:
-        from .glances import as_html
+        from .reports.overview import as_html
 
         return as_html(type(self).__name__, self._folder)
 
@@ -82,7 +77,7 @@ class Job(Stored):
     @property
     def output_dir(self) -> Path:
         """What the latest attempt wrote to `context().output_dir`. From SSH, it is fetched."""
-        fetching.bring(self._folder, OUTPUTS)
+        downloads.bring(self._folder, OUTPUTS)
         return attempt_of(self._folder).output
 
     def wait(self, timeout: float | None = None) -> State:
@@ -102,7 +97,7 @@ class Job(Stored):
     def logs(self, rank: int | None = None, *, attempt: int | None = None) -> str:
         """One rank's output so far, or all ranks' with a prefix; of the last attempt by default."""
         size = check_rank(self._folder, rank)
-        fetching.bring(self._folder, LOGS)
+        downloads.bring(self._folder, LOGS)
         return logs.text(attempt_of(self._folder, attempt), size, rank)
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
@@ -112,7 +107,7 @@ class Job(Stored):
     def follow(self, rank: int | None = None) -> None:
         """Print the logs as they grow, until the job ends."""
         check_rank(self._folder, rank)
-        fetching.bring(self._folder, LOGS)
+        downloads.bring(self._folder, LOGS)
         follow(self._folder, rank, self._folder.current().last_attempt())
 
 
@@ -139,73 +134,6 @@ def check_rank(job: JobFolder, rank: int | None) -> int:
     if rank is not None and rank not in range(size):
         raise DdpwError(f"Job {job.id} has no rank {rank!r}: its ranks go from 0 to {size - 1}.")
     return size
-
-
-def polls(job: JobFolder, timeout: float | None = None) -> Generator[End | None, None, None]:
-    """None at each look while the job goes on, and at last its end."""
-    start, longest = time.monotonic(), 0.1 if job.platform.target == "local" else 0.5
-    was_unknown = False
-    with _letting_go(job), closing(holding.Wait(job)) as hold:
-        while (report := status.status(job)).end is None:
-            if timeout != 0:
-                hold.tend()
-            if job.manifest.away and was_unknown != (report.state is State.UNKNOWN):
-                was_unknown = not was_unknown
-                lost = f"is out of reach, and goes on. Trying again. {report.detail}"
-                say(f"job {job.id} {lost if was_unknown else 'is within reach again.'}")
-            yield None
-            waited = time.monotonic() - start
-            if timeout is not None and waited >= timeout:
-                raise WaitTimeoutError(
-                    f"Job {job.id} is still {report.state} after {show_seconds(timeout)}. "
-                    "It goes on."
-                )
-            pause = max(pause_after(waited / 8, longest), 0.02)
-            time.sleep(pause if timeout is None else min(pause, timeout - waited))
-    yield report.end
-
-
-def wait(
-    job: JobFolder, timeout: float | None = None, meanwhile: Callable[[], object] = lambda: None
-) -> End:
-    with closing(polls(job, timeout)) as looks:
-        while (end := next(looks)) is None:
-            with _letting_go(job):
-                meanwhile()
-    return end
-
-
-@contextmanager
-def _letting_go(job: JobFolder) -> Iterator[None]:
-    """Ctrl-C cancels a job that is tied to this process, and lets go of any other."""
-    try:
-        yield
-    except (KeyboardInterrupt, BrokenPipeError):
-        _let_go(job)
-        raise
-
-
-def _let_go(job: JobFolder) -> None:
-    submission = job.current().submission
-    if submission.attached and is_this_process(submission.caller):
-        status.cancel(job, "The job was cancelled by its caller, which was interrupted.")
-        say(f"job {job.id} is cancelled.")
-    else:
-        say(
-            f"job {job.id} goes on. Follow it with `ddpw logs -f {job.id}`, or end it with "
-            f"`ddpw cancel {job.id}`."
-        )
-
-
-def follow(
-    job: JobFolder, rank: int | None = None, first: Attempt | None = None, tail: int | None = None
-) -> End:
-    follower = logs.Follower(job, rank, first, tail)
-    fetching.follow(job)
-    end = wait(job, meanwhile=follower.pump)
-    fetching.bring(job, LOGS)
-    follower.pump(to_end=True)
-    return end
 
 
 def remote_error(message: str, end: End, **handles: Any) -> RemoteError:

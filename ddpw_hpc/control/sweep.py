@@ -14,8 +14,11 @@ from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.schema import End
 from ..store.trials import Trials, read_parameters
-from . import explanation, progress, relaunch, status
-from .job import Stored, polls, remote_error, wait
+from .job import Stored, remote_error
+from .monitor import status, sweep_progress
+from .monitor.wait import polls, wait
+from .reports import explanation
+from .submit import relaunch
 from .trial import Trial, end_of
 
 
@@ -142,7 +145,7 @@ def _bar(job: JobFolder) -> Iterator[Callable[[], None]]:
         def update(*, at_once: bool = False) -> None:
             nonlocal due
             if at_once or time.monotonic() > due:
-                counts = progress.count(trials)
+                counts = sweep_progress.count(trials)
                 text = job.manifest.name + (f" ({counts.failed} failed)" if counts.failed else "")
                 bar.update(
                     task, completed=counts.completed + counts.failed, description=text, refresh=True

@@ -12,8 +12,9 @@ from ..store.changes import LOGS, OUTPUTS
 from ..store.folder import Attempt, JobFolder
 from ..store.schema import End, Try
 from ..store.trials import Trials
-from . import explanation, fetching, logs, metrics, results
 from .job import check_rank, remote_error
+from .monitor import downloads, logs, metrics, results
+from .reports import explanation
 
 if TYPE_CHECKING:
     from .sweep import Sweep
@@ -55,7 +56,7 @@ class Trial:
     @property
     def output_dir(self) -> Path:
         """It exists only if the trial wrote something there."""
-        fetching.bring(self._job, OUTPUTS)
+        downloads.bring(self._job, OUTPUTS)
         return self._stage.output
 
     @property
@@ -72,7 +73,7 @@ class Trial:
         )
 
     def logs(self, rank: int | None = None) -> str:
-        fetching.bring(self._job, LOGS)
+        downloads.bring(self._job, LOGS)
         return logs.text(self._stage, check_rank(self._job, rank), rank)
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:

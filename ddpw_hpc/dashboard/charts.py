@@ -6,9 +6,9 @@ import itertools
 import math
 from typing import Any
 
-from ..control import metrics
+from ..control.monitor import metrics
 from ..store.metrics import Series, read_usage
-from .desk import INTERVAL, Desk, Given
+from .state import INTERVAL, Desk, Given
 from .subject import Subject
 
 _BLOCKS, _STRETCHES = 128, 200

@@ -13,13 +13,13 @@ from urllib.parse import quote, unquote
 
 from starlette.responses import Response, StreamingResponse
 
-from ..control import excerpts, fetching, job_files
+from ..control.monitor import downloads, files, log_excerpts
 from ..spec.errors import DdpwError
 from ..store.changes import LOGS
 from ..store.folder import JobFolder
-from .desk import INTERVAL, Desk, Given, NotFound
-from .errands import Errand
-from .shared import NotYet
+from .background_tasks import Errand
+from .cache import NotYet
+from .state import INTERVAL, Desk, Given, NotFound
 from .subject import Subject
 
 _MOST_LISTED = 1000
@@ -30,7 +30,7 @@ def _log(desk: Desk, given: Given) -> tuple[JobFolder, dict[str, Path], str]:
     subject = Subject.of(desk, given)
     if (job := subject.job).manifest.away:
         with suppress(NotYet):  # Meanwhile, show what has come.
-            desk.shared.get((LOGS, job), INTERVAL, lambda: fetching.bring(job, LOGS))
+            desk.shared.get((LOGS, job), INTERVAL, lambda: downloads.bring(job, LOGS))
     logs = subject.logs(given.number("attempt"))
     # Another attempt may lack the log that was chosen. The answer says which it is.
     return job, logs, name if (name := given.text("log")) in logs else next(iter(logs))
@@ -38,7 +38,7 @@ def _log(desk: Desk, given: Given) -> tuple[JobFolder, dict[str, Path], str]:
 
 def _opened(job: JobFolder, log: Path) -> BinaryIO:
     try:
-        return job_files.open_inside(job, log)
+        return files.open_inside(job, log)
     except FileNotFoundError:  # Nothing has been written yet.
         return io.BytesIO()
 
@@ -47,24 +47,24 @@ def log(desk: Desk, given: Given) -> dict[str, Any]:
     job, logs, name = _log(desk, given)
     with _opened(job, logs[name]) as file:
         if (start := given.number("after")) is not None:
-            excerpt = excerpts.after(file, start)
+            excerpt = log_excerpts.after(file, start)
         else:
-            excerpt = excerpts.before(file, given.number("before"))
+            excerpt = log_excerpts.before(file, given.number("before"))
     return vars(excerpt) | {"log": name, "logs": list(logs)}
 
 
-def search(desk: Desk, given: Given) -> excerpts.Search:
+def search(desk: Desk, given: Given) -> log_excerpts.Search:
     if not (text := given.text("q")):
         raise DdpwError("Say what to search for.")
     job, logs, name = _log(desk, given)
     with _opened(job, logs[name]) as file:
-        return excerpts.search(file, text, given.number("after") or 0)
+        return log_excerpts.search(file, text, given.number("after") or 0)
 
 
 def _listing(subject: Subject, attempt: int | None) -> list[dict[str, Any]]:
     found = []
     for kind, folder in subject.folders(attempt).items():
-        some = list(itertools.islice(job_files.under(subject.job, folder), _MOST_LISTED + 1))
+        some = list(itertools.islice(files.under(subject.job, folder), _MOST_LISTED + 1))
         rows = [
             # A name need not be UTF-8, and a query must be.
             {"name": name, "key": quote(os.fsencode(name)), "size": s.st_size, "time": s.st_mtime}
@@ -93,7 +93,7 @@ def fetch(desk: Desk, given: Given) -> Errand:
     _folder(subject, given)
 
     def work(_: Errand) -> str:
-        fetching.bring(subject.job, kind)
+        downloads.bring(subject.job, kind)
         return f"The {kind} of {subject.job.id} are here."
 
     return desk.errands.start(f"Fetching the {kind} of {subject.job.id}", work)
@@ -114,7 +114,7 @@ def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
 
 def _send(job: JobFolder, path: Path) -> Response:
     try:
-        file = job_files.open_inside(job, path)
+        file = files.open_inside(job, path)
     except OSError:
         raise NotFound(f"The folder of job {job.id} has no such file.") from None
     size = os.fstat(file.fileno()).st_size

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..control import fetching, summaries
-from ..control.status import status
+from ..control.monitor import downloads
+from ..control.monitor.status import status
+from ..control.reports import summaries
 from ..spec.errors import StoreError
 from ..store.folder import JobFolder
 from ..store.home import Home
-from .desk import INTERVAL, Desk, Given
+from .state import INTERVAL, Desk, Given
 
 _PAGE = 50
 _STATES = {"active": ("pending", "running", "unknown"), "failed": ("failed", "timeout")}
@@ -54,13 +55,13 @@ def _matching(home: Home, wanted: _Filter) -> Iterator[JobFolder]:
     if not wanted.state:
         yield from jobs
     while batch := list(itertools.islice(jobs, _PAGE)):
-        fetching.look_ahead(batch)
+        downloads.look_ahead(batch)
         yield from filter(wanted.has_state, batch)
 
 
 def _page(home: Home, wanted: _Filter, offset: int) -> dict[str, Any]:
     found = list(itertools.islice(_matching(home, wanted), offset, offset + _PAGE + 1))
-    fetching.look_ahead(shown := found[:_PAGE])
+    downloads.look_ahead(shown := found[:_PAGE])
     rows = [summaries.summary(job) for job in shown]
     return {"rows": rows, "page": _PAGE, "more": len(found) > _PAGE}
 

@@ -6,15 +6,18 @@ import re
 import shlex
 from typing import Any
 
-from ..control import explanation, relaunch, stack_requests, status, summaries
+from ..control.access import stack_requests
+from ..control.monitor import status
+from ..control.reports import explanation, summaries
+from ..control.submit import relaunch
 from ..control.sweep import Sweep
 from ..control.trial import end_of, stage_of
-from ..node import stacks as node_stacks
+from ..node.common import stacks as node_stacks
 from ..spec.messages import ranges
 from ..store.folder import JobFolder
 from ..store.trials import read_parameters
-from .desk import INTERVAL, Desk, Given
-from .errands import Errand
+from .background_tasks import Errand
+from .state import INTERVAL, Desk, Given
 from .subject import Subject
 
 # These lines have places of their own on the page.

@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..control.plain import jsonable
+from ..control.reports.json_values import jsonable
+from ..control.reports.sweep_table import cell
 from ..control.sweep import Sweep
-from ..control.trial_rows import cell
 from ..store.folder import JobFolder
 
 _READER = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as m; m.read(sys.argv[1])"

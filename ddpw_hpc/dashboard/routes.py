@@ -14,12 +14,12 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from ..control.plain import jsonable
+from ..control.reports.json_values import jsonable
 from ..spec.errors import DdpwError, JobNotFoundError
-from . import charts, files, job_list, job_page, launching, places, spending, sweep_page
-from .desk import Desk, Given, NotFound
-from .errands import Errand, explained
-from .shared import NotYet
+from . import charts, cost_page, files, job_list, job_page, run_form, sweep_page, targets_page
+from .background_tasks import Errand, explained
+from .cache import NotYet
+from .state import Desk, Given, NotFound
 
 Handler = Callable[[Desk, Given], Any]
 
@@ -47,14 +47,14 @@ _ROUTES: dict[str, Handler] = {
     "POST jobs/{id}/stacks": job_page.stacks,
     "POST jobs/{id}/cancel": job_page.cancel,
     "POST jobs/{id}/retry": job_page.retry,
-    "GET choices": launching.choices,
-    "POST plan": launching.plan,
-    "POST start": launching.start,
-    "GET targets": places.targets,
-    "GET providers": places.providers,
-    "POST connect": places.connect,
-    "GET cost": spending.cost,
-    "POST kill-all": spending.kill_all,
+    "GET choices": run_form.choices,
+    "POST plan": run_form.plan,
+    "POST start": run_form.start,
+    "GET targets": targets_page.targets,
+    "GET providers": targets_page.providers,
+    "POST connect": targets_page.connect,
+    "GET cost": cost_page.cost,
+    "POST kill-all": cost_page.kill_all,
     "GET errands": _errands,
     "POST errands/{id}/dismiss": _dismiss,
 }

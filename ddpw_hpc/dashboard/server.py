@@ -12,15 +12,15 @@ from contextlib import suppress
 
 import uvicorn
 
-from ..control import probing
 from ..control.client import Client
+from ..control.placement import target_probes
 from ..spec.errors import DdpwError
 from ..spec.messages import say
 from ..spec.platform import Platform
 from ..transport import prompts
-from . import invitation, routes
-from .desk import Desk
-from .guard import Guard
+from . import access_link, routes
+from .auth import Guard
+from .state import Desk
 
 
 def _listen(port: int) -> socket.socket:
@@ -43,7 +43,7 @@ def _log_in(desk: Desk) -> None:
         names = [name for name, target in configured.targets.items() if "host" in target]
         if names and prompts.possible():
             say(f"connecting to {', '.join(names)}.")
-            probing.probe_all([configured.apply(Platform(target=name)) for name in names])
+            target_probes.probe_all([configured.apply(Platform(target=name)) for name in names])
     prompts.forbid()
 
 
@@ -76,10 +76,10 @@ def serve(client: Client, port: int = 0, *, browse: bool | None = None) -> None:
             signal.signal(number, _leave)
     port = listener.getsockname()[1]
     link = f"http://127.0.0.1:{port}/{token}/"
-    browse = invitation.has_desktop() if browse is None else browse
+    browse = access_link.has_desktop() if browse is None else browse
     thread.start()
     try:
-        with invitation.handed_over(desk.home, port, link, browse=browse):
+        with access_link.handed_over(desk.home, port, link, browse=browse):
             while thread.is_alive():
                 thread.join(1)  # A signal that reaches another thread does not wake this one.
     finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..control.job import attempt_of
 from ..store.folder import Attempt, JobFolder
 from ..store.trials import Trials
-from .desk import Desk, Given, NotFound
+from .state import Desk, Given, NotFound
 
 
 @dataclass(frozen=True)

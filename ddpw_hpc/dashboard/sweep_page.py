@@ -5,14 +5,14 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from ..control import trial_rows
-from ..control.plain import jsonable
+from ..control.reports import sweep_table
+from ..control.reports.json_values import jsonable
 from ..control.sweep import Sweep
 from ..control.trial import end_of
 from ..store.folder import JobFolder
 from ..store.trials import read_parameters
-from .desk import INTERVAL, Desk, Given, NotFound
-from .shared import NotYet
+from .cache import NotYet
+from .state import INTERVAL, Desk, Given, NotFound
 
 _PAGE, _MOST_POINTS, _MOST_COLOURS = 100, 2000, 8
 Row = dict[str, Any]
@@ -45,7 +45,7 @@ def _rows(desk: Desk, job: JobFolder) -> tuple[list[Row], int]:
         row | {"result": one.value, "error": one.problem} if (one := known.get(index)) else row
         for index, row in enumerate(rows)
     )
-    return list(map(trial_rows.flatten, whole)), sum(index not in known for index in completed)
+    return list(map(sweep_table.flatten, whole)), sum(index not in known for index in completed)
 
 
 def _is_number(value: Any) -> bool:
@@ -66,10 +66,10 @@ def _plot(rows: list[Row], columns: list[str], given: Given) -> dict[str, Any]:
     colour = colour if colour in variety else ""
     points = [
         (
-            row[x] if _is_number(row.get(x)) else trial_rows.cell(row.get(x)),
+            row[x] if _is_number(row.get(x)) else sweep_table.cell(row.get(x)),
             row[y],
             row["trial"],
-            trial_rows.cell(row.get(colour)) if colour else "",
+            sweep_table.cell(row.get(colour)) if colour else "",
         )
         for row in rows
         if _is_number(row.get(y))
@@ -82,10 +82,10 @@ def _plot(rows: list[Row], columns: list[str], given: Given) -> dict[str, Any]:
 
 def table(desk: Desk, given: Given) -> dict[str, Any]:
     rows, unread = _rows(desk, desk.job(given))
-    columns, offset = trial_rows.columns(rows), given.number("offset") or 0
+    columns, offset = sweep_table.columns(rows), given.number("offset") or 0
     # A result's column appears only with its first value.
     sort = given.text("sort") if given.text("sort").removeprefix("-") in columns else "trial"
-    shown = trial_rows.order(rows, sort)[offset : offset + _PAGE]
+    shown = sweep_table.order(rows, sort)[offset : offset + _PAGE]
     return {
         "columns": columns,
         "rows": [[rows[position].get(name) for name in columns] for position in shown],

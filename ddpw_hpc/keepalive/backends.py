@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ..machine import gpu_telemetry, gpus
 from ..spec.errors import NoGPUError
-from . import gpus, telemetry
 
 
 def _torch() -> Any:
@@ -50,7 +50,7 @@ class Cuda:
     @contextmanager
     def watching(self, rank: int) -> Iterator[Callable[[], int | None]]:
         """A function that gives the GPU's utilisation, or None where that is unknown."""
-        with telemetry.sensors(self.vendor) as sensors:
+        with gpu_telemetry.sensors(self.vendor) as sensors:
             yield lambda: sensors[rank]().utilisation if rank < len(sensors) else None
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from ..spec.errors import ArgumentTypeError, WaitTimeoutError
 from ..spec.keep_alive import KeepAlive, Size, Span, integer, seconds
 from ..spec.units import show_seconds
-from .lifecycle import ITERATIONS, Keeper
+from .keeper import ITERATIONS, Keeper
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""What runs on a compute node. It needs only the standard library and cloudpickle."""
+"""The processes of a running job. They need only the standard library and two small libraries."""

@@ -8,7 +8,7 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from . import processes
+from ..machine import processes
 
 _MEGABYTES, _ROUNDS = 16, 3
 

@@ -10,13 +10,13 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ..machine.exits import EXIT_REQUEUE
 from ..spec.errors import DdpwError
-from .board import Board
-from .exits import EXIT_REQUEUE
-from .recorder import Recorder
+from .common.metrics_writer import Recorder
+from .common.stop_board import Board
 
 if TYPE_CHECKING:
-    from .holding import Holder
+    from .common.gpu_holder import Holder
 
 
 class Requeue(SystemExit):
@@ -65,7 +65,7 @@ class Context:
 
     def keep_alive(self, **options: Any) -> AbstractContextManager[None]:
         """Hold this rank's GPU during a `with` block. `options` are KeepAlive's."""
-        from .holding import Holder
+        from .common.gpu_holder import Holder
 
         self._holder = self._holder or Holder(self.device, self.local_rank, self._board)
         return self._holder.holding(options)

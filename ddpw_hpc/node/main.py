@@ -6,8 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+from ..machine.exits import exit_with
 from ..store.folder import RUNTIME_ENTRY, Attempt, Launch, Run, Worker, launch_at
-from .exits import exit_with
 
 
 def command(launch: Launch, step: str, python: str | None = None) -> list[str]:
@@ -24,32 +24,32 @@ def _attempt_at(launch: Launch, path: str) -> tuple[Run, Attempt]:
 
 def _step(step: str, launch: Launch, arguments: list[str]) -> int:
     if step == "supervise":
-        from .supervisor import supervise
+        from .supervision.supervisor import supervise
 
         return supervise(launch)
     if step == "span":
-        from .spanning import supervise_node
+        from .supervision.multi_host import supervise_node
 
         return supervise_node(launch, arguments[0])
     if step == "begin":
-        from .batch import begin
+        from .supervision.batch_steps import begin
 
         return begin(launch)
     if step == "ray":
-        from .ray_start import start
+        from .agent.ray_start import start
 
         return start(arguments)
     if step == "rank":
-        from .rank import resume
+        from .rank.rank import resume
 
         resume(launch, arguments[0])
     run, attempt = _attempt_at(launch, arguments[0])
     if step == "finish":
-        from .batch import finish
+        from .supervision.batch_steps import finish
 
         return finish(launch, run, attempt, status=int(arguments[1]))
     if step == "guard":
-        from .slurm_guard import guard_node
+        from .supervision.slurm_guard import guard_node
 
         return guard_node(launch, run, attempt)
     return serve(launch, run, attempt, index=int(arguments[1]))
@@ -57,8 +57,8 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
 
 def serve(launch: Launch, run: Run, attempt: Attempt, index: int) -> int:
     """Be the agent of one node."""
-    from .agent import Agent
-    from .sweeper import Sweeper
+    from .agent.agent import Agent
+    from .agent.sweep_agent import Sweeper
 
     return (Sweeper if launch.job.manifest.sweep else Agent)(launch, run, attempt, index).serve()
 

@@ -14,8 +14,8 @@ from ..spec.errors import DdpwError
 from ..spec.messages import warn
 from ..store import pickles, trials
 from ..store.folder import JobFolder
-from . import imports
-from .fingerprints import fingerprint
+from .common import project_imports
+from .common.fingerprints import fingerprint
 
 
 @dataclass
@@ -64,13 +64,13 @@ def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
             f"{python_version()}. Use the same version, or make the task a top-level function in "
             "a file with an `if __name__ == '__main__':` guard."
         )
-    imports.importing_script = True
+    project_imports.importing_script = True
     try:
         if code.main_file:
-            script = imports.frozen(job, code.main_file)
-            imports.import_script(script, pickles.REIMPORTED_MAIN, code.main_module)
+            script = project_imports.frozen(job, code.main_file)
+            project_imports.import_script(script, pickles.REIMPORTED_MAIN, code.main_module)
         for name, path in code.module_files.items():
-            imports.import_file(name, imports.frozen(job, path))
+            project_imports.import_file(name, project_imports.frozen(job, path))
         with open(job.payload, "rb") as file:
             reader = pickles.Unpickler(file)
             payload: Payload = reader.load()
@@ -79,7 +79,7 @@ def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
             args, kwargs = trial_arguments(job, trial)
             payload.args, payload.kwargs = (*payload.args, *args), payload.kwargs | kwargs
     finally:
-        imports.importing_script = False
+        project_imports.importing_script = False
     for filename, lines in scope.sources.items():
         linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
     for (module, name), value in scope.sent.items():

@@ -212,21 +212,21 @@ class Platform:
     @staticmethod
     def from_profile(name: str) -> Platform:
         """The Platform under `[profiles.NAME]` in the configuration."""
-        from ..control.config import profile
+        from ..control.config.settings import profile
 
         return profile(name)
 
     @staticmethod
     def from_sbatch(path: str | Path) -> Platform:
         """What an sbatch script asks for, and its setup lines. What is left out gets a warning."""
-        from ..control.importing import from_sbatch
+        from ..control.config.sbatch import from_sbatch
 
         return from_sbatch(path).announced()
 
     @staticmethod
     def from_simple_slurm(job: Any) -> Platform:
         """The same for a `simple_slurm.Slurm` object."""
-        from ..control.importing import from_simple_slurm
+        from ..control.config.sbatch import from_simple_slurm
 
         return from_simple_slurm(job).announced()
 

@@ -31,6 +31,10 @@ from .schema import (
 R = TypeVar("R")
 RUNTIME_ENTRY = "ddpw_node.py"
 """The file in a job's runtime that a node's interpreter is given."""
+PACKAGE = Path(__file__).parent.parent
+"""The folder of the copy of ddpw_hpc that this process runs."""
+OWN_FRAMES = (f"{PACKAGE}/", "<frozen ")
+"""The starts of the file names of our frames and the import system's, which tracebacks omit."""
 
 
 def numbered(names: list[str], prefix: str, suffix: str = "") -> list[int]:

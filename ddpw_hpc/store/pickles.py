@@ -18,6 +18,11 @@ from . import records
 REIMPORTED_MAIN = "__mp_main__"
 MAIN_NAMES = ("__main__", REIMPORTED_MAIN)
 _MAX_EXCEPTION_BYTES = 1 << 20
+# Stored failures name these classes by the modules that held them in a release.
+_MOVED = {
+    ("ddpw_hpc.node.failures", "ResultError"): "ddpw_hpc.lifecycle.failures",
+    ("ddpw_hpc.keepalive.lifecycle", "KeepAliveError"): "ddpw_hpc.keepalive.keeper",
+}
 
 
 def find_attribute(module: Any, qualified_name: str) -> Any:
@@ -54,7 +59,7 @@ class Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if module not in MAIN_NAMES:
-            return super().find_class(module, name)
+            return super().find_class(_MOVED.get((module, name), module), name)
         found = find_attribute(self.main, name)
         if found is None:
             raise AttributeError(f"the script has no {name!r}")

@@ -15,10 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import snapshots
-from .folder import RUNTIME_ENTRY
+from .folder import PACKAGE, RUNTIME_ENTRY
 from .home import Home
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = PACKAGE.resolve()
 _LIBRARIES = ("cloudpickle", "pynvml")
 _RARE_ON_NODES = tuple(f"ddpw_hpc/{name}/" for name in ("cli", "control", "targets", "transport"))
 _UNCHECKED = (1).to_bytes(4, "little")  # PEP 552: bytecode that is not held against its source.

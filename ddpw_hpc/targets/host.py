@@ -8,8 +8,12 @@ import os
 import time
 from collections.abc import Sequence
 
-from ..node import attempts, main, processes, rendezvous, retrying, spanning, supervisor, verdict
-from ..node.slots import Slots
+from ..lifecycle import attempts, retries, verdict
+from ..machine import processes
+from ..machine.device_locks import Slots
+from ..node import main
+from ..node.common import rendezvous
+from ..node.supervision import multi_host, supervisor
 from ..spec.platform import Platform
 from ..spec.states import State
 from ..store import records
@@ -29,7 +33,7 @@ def final_end(launch: Launch, end: End) -> End | None:
     platform = launch.job.platform
     if end.reason == "worker_lost" and platform.retry is None:
         return dataclasses.replace(end, note=f"`ddpw retry {launch.job.id}` continues it.")
-    return retrying.final_end(end, platform, len(launch.attempts()))
+    return retries.final_end(end, platform, len(launch.attempts()))
 
 
 class Host(Local):
@@ -66,7 +70,7 @@ class Host(Local):
             given = filter(None, [launch.job.platform.master_addr])
             first = [str(listener.getsockname()[1]), *given, *own]
         door = listener.detach() if listener else None
-        orders = spanning.Orders(
+        orders = multi_host.Orders(
             attempt, hosts, slots.gpus, slots.descriptors, first[1:], int(first[0]), door
         )
         command = [*main.command(launch, "span"), json.dumps(dataclasses.asdict(orders))]

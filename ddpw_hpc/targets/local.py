@@ -12,9 +12,10 @@ import sys
 import time
 from collections.abc import Sequence
 
-from ..keepalive import gpus
-from ..node import main, processes, supervisor
-from ..node.signals import NUDGE
+from ..machine import gpus, processes
+from ..machine.signals import NUDGE
+from ..node import main
+from ..node.supervision import supervisor
 from ..spec.environment import without_outer_job
 from ..spec.errors import UnschedulableError
 from ..spec.messages import plural, warn

@@ -13,9 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..keepalive import gpus, matching
-from ..keepalive.gpus import Gpu
-from ..node import processes, slots
+from ..machine import device_locks, gpu_matching, gpus, processes
+from ..machine.gpus import Gpu
 from ..spec.errors import DdpwError
 from ..spec.platform import Platform
 from ..spec.site import SLURM
@@ -88,7 +87,7 @@ def take(kind: str, platform: Platform, *, software: bool) -> Probe:
 
 
 def _machine() -> dict[str, Any]:
-    (locked, cores), cpus = slots.taken(promised=True), processes.cpu_count()
+    (locked, cores), cpus = device_locks.taken(promised=True), processes.cpu_count()
     return {
         "cpus": cpus,
         "free_cpus": max(cpus - cores, 0),
@@ -121,8 +120,8 @@ def free(probe: Probe) -> str:
         total.update({kind or "GPUs": count for kind, count in node.gpus.items()})
         spare.update({kind or "GPUs": count for kind, count in node.free_gpus.items()})
     for gpu in probe.gpus:
-        total[matching.short_name(gpu)] += 1
-        spare[matching.short_name(gpu)] += not gpu.busy
+        total[gpu_matching.short_name(gpu)] += 1
+        spare[gpu_matching.short_name(gpu)] += not gpu.busy
     total["CPUs"] = probe.cpus + sum(node.cpus for node in nodes)
     spare["CPUs"] = probe.free_cpus + sum(node.free_cpus for node in nodes)
     return ", ".join(f"{spare[name]}/{count} {name}" for name, count in total.items() if count)

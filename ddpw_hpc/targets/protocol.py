@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..node import processes
+from ..machine import processes
 from ..spec.platform import Platform
 from ..spec.site import on_slurm
 from ..spec.states import State

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..node import processes
+from ..machine import processes
 from ..spec.environment import without_outer_job
 from ..spec.errors import DdpwError
 from ..spec.platform import Platform

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from ..node.context import Context, context
-from ..node.task import leave_process_group
+from ..node.rank.task_call import leave_process_group
 
 T = TypeVar("T")
 

@@ -112,8 +112,8 @@ class Trainer:
         return loop.Loop(order, own, given.get("seed")).run()
 
     def _fit_in_job(self, order: Order) -> History:
-        from ..control import calls
-        from ..control.job import follow
+        from ..control.monitor.wait import follow
+        from ..control.run import calls
         from . import loop
 
         model = order.model
@@ -148,9 +148,11 @@ def _platform(platform: Platform | None, options: dict[str, Any]) -> Platform:
 
 
 def _ranks_exist() -> bool:
-    from ..node import imports
+    from ..node.common import project_imports
 
-    return in_a_rank() and not imports.importing_script  # Submitting says what is wrong with that.
+    return (
+        in_a_rank() and not project_imports.importing_script
+    )  # Submitting says what is wrong with that.
 
 
 def _on_terminal() -> bool:

@@ -18,7 +18,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 from torch.utils.data._utils import signal_handling
 
-from ..node.processes import signal_name
+from ..machine.processes import signal_name
 from ..spec.errors import DdpwError
 from ..spec.messages import say
 

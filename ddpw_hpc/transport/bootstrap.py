@@ -46,7 +46,7 @@ if not os.path.exists(os.path.join(folder, "ddpw_node.py")):
             raise
 os.utime(folder)
 sys.path.insert(0, folder)
-from ddpw_hpc.control.serving.loop import serve
+from ddpw_hpc.control.server.loop import serve
 tell(b"ready")
 serve()
 """

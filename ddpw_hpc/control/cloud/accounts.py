@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...node import secrets
+from ...machine import secrets
 from ...spec import checks, credential, tracking
 from ...spec.credential import PROVIDERS, Credential
 from ...spec.errors import DdpwError, PlatformError, did_you_mean
@@ -17,9 +17,10 @@ from ...spec.platform import Platform
 from ...spec.site import BUILT_IN, CLOUD
 from ...store import snapshots
 from ...store.folder import JobFolder
-from .. import config, submission
-from ..config import Config
-from ..config_files import ConfigFile, home_file, with_table
+from ..config import settings
+from ..config.files import ConfigFile, home_file, with_table
+from ..config.settings import Config
+from ..submit import submission
 
 
 def configure(registry: Mapping[str, Any] | None, use: Iterable[str] | None) -> None:
@@ -43,15 +44,15 @@ def configure(registry: Mapping[str, Any] | None, use: Iterable[str] | None) -> 
         given[name] = credential.from_table(name, table)
     chosen = None if use is None else checks.several("use", use, "a list of cred_ids")
     runs = tracking.check("tracking", registry["tracking"]) if "tracking" in registry else None
-    before, config.registry = config.registry, config.Registry(given)
+    before, settings.registry = settings.registry, settings.Registry(given)
     try:
         known = set(Config.load().credentials)
     finally:
-        config.registry = before
+        settings.registry = before
     for name in set(chosen or ()) - known:
         hint = did_you_mean(str(name), known) or f" There are: {', '.join(known) or 'none'}."
         raise PlatformError(f"use names {name!r}, which is no credential.{hint}")
-    config.registry = config.Registry(given, chosen, runs)
+    settings.registry = settings.Registry(given, chosen, runs)
 
 
 def connect(

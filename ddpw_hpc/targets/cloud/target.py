@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ...node import processes
+from ...machine import processes
 from ...spec.states import State
 from ...spec.units import show_seconds
 from ...store import ledger
@@ -15,9 +15,9 @@ from ...store.folder import Launch
 from ...store.ledger import Lease
 from ...store.schema import End, Failure, cancelled
 from ..protocol import Report, never_arrived
-from ..remote import Remote, watching
+from ..remote import Remote, mirrors
 from ..remote.places import ask, on_each
-from . import ordering, retiring
+from . import orders, release
 
 starting: set[Path] = set()
 """The launches that this process is still renting for, or sending to their boxes."""
@@ -32,7 +32,7 @@ def is_abandoned(lease: Lease) -> bool:
         return not processes.is_alive(owner)
     with suppress(OSError):
         silence = time.time() - lease.pulse.stat().st_mtime
-        return silence > ordering.options_of(lease).heartbeat_timeout
+        return silence > orders.options_of(lease).heartbeat_timeout
     return True
 
 
@@ -44,11 +44,11 @@ def end_job(launch: Launch, end: End, *, patience: float | None = None, keep: bo
     """Stop it on its boxes, fetch, and let them go. An end that it has reached by itself stands."""
     live = [place for place in launch.job.places() if not launch.retired(place)]
     if live and not launch.end() and (patience is None or patience >= 0):
-        watching.forget(launch)
+        mirrors.forget(launch)
         if (own := Remote().poll(launch, fresh=False).end) is None:
             record = dataclasses.asdict(end)
             on_each(live, lambda p: ask(launch.job, p, "close", launch=launch.number, end=record))
-            watching.forget(launch)
+            mirrors.forget(launch)
             own = Remote().poll(launch, fresh=False).end
         end = own or end
     return _wind_up(launch, end, patience, keep)
@@ -59,10 +59,10 @@ def _wind_up(launch: Launch, end: End, patience: float | None = None, keep: bool
     leases = _in_use(launch)
     try:
         while leases:
-            retiring.retire(leases.pop(), launch, end, patience=patience, keep=keep)
+            release.retire(leases.pop(), launch, end, patience=patience, keep=keep)
     finally:
         for lease in leases:
-            retiring.retire(lease, launch, end, patience=-1, keep=False)
+            release.retire(lease, launch, end, patience=-1, keep=False)
     return launch.conclude(end) if launch.names() else end
 
 
@@ -83,9 +83,7 @@ class Rented(Remote):
             return Report.of(_wind_up(launch, report.end))
         for lease in leases:  # One of a sweep's boxes may be done, and any box may be lost.
             if end := _own_end(lease, launch):
-                retiring.retire(
-                    lease, launch, end, patience=0 if end.state != "completed" else None
-                )
+                release.retire(lease, launch, end, patience=0 if end.state != "completed" else None)
                 report = super().poll(launch, fresh=fresh)
         return Report.of(_wind_up(launch, report.end)) if report.end else report
 
@@ -109,8 +107,8 @@ def _forced_end(leases: list[Lease]) -> End | None:
 
 
 def _own_end(lease: Lease, launch: Launch) -> End | None:
-    places = [place for place in retiring.places_on(lease, launch) if not launch.retired(place)]
-    sights = [sight for sight in watching.last_sights(launch) if sight.place in places]
+    places = [place for place in release.places_on(lease, launch) if not launch.retired(place)]
+    sights = [sight for sight in mirrors.last_sights(launch) if sight.place in places]
     if sights and all(sight.report.end for sight in sights):
         return sights[0].report.end
     if not any(sight.error for sight in sights):
@@ -121,9 +119,9 @@ def _own_end(lease: Lease, launch: Launch) -> End | None:
     if now - asked < 3 * credential.poll_interval:
         return None
     _silent[lease.path] = since, now
-    if retiring.is_gone(lease):
+    if release.is_gone(lease):
         why = f"was deleted or stopped by {credential.provider}, or by its own watchdog"
-    elif not lease.use().detached and now - since > ordering.options_of(lease).heartbeat_timeout:
+    elif not lease.use().detached and now - since > orders.options_of(lease).heartbeat_timeout:
         why = f"has not answered for {show_seconds(now - since)}"
     else:
         return None

@@ -13,7 +13,7 @@ from ...store import mirror, records
 from ...store.ledger import Grant, Lease, Parting
 from ...transport import ssh
 from ...transport.session import session
-from . import ordering
+from . import orders
 
 _LOOKS, _LOOKS_BETWEEN_REQUESTS, _MOST_ERRORS = 60, 10, 3
 # An order that got no answer may yet be carried out, for this many request timeouts.
@@ -55,10 +55,10 @@ def _alarm(lease: Lease, problem: str) -> None:
 
 def _existing(lease: Lease) -> set[str]:
     grant, is_doubtful = lease.grant(), lease.doubt.exists()
-    ids = {box.id for box in ordering.named(lease)} if is_doubtful else set()
+    ids = {box.id for box in orders.named(lease)} if is_doubtful else set()
     if ids and not grant:
         _note(lease, "box", Grant(min(ids)))
-    return ids | ({grant.id} if grant and ordering.look(lease) else set())
+    return ids | ({grant.id} if grant and orders.look(lease) else set())
 
 
 def delete(lease: Lease) -> str:
@@ -70,7 +70,7 @@ def delete(lease: Lease) -> str:
         try:
             if ids and number - asked_at >= _LOOKS_BETWEEN_REQUESTS:
                 for box_id in ids:
-                    ordering.provider_of(lease).destroy(box_id)
+                    orders.provider_of(lease).destroy(box_id)
                 asked_at = number
             if not (ids := _existing(lease)):
                 if lease.grant() or not _may_yet_appear(lease):

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...node import attempts
-from ...node.imports import is_installed
+from ...lifecycle import attempts
+from ...node.common.project_imports import is_installed
 from ...spec.errors import DdpwError, StoreError, UnschedulableError
 from ...spec.messages import say
 from ...store import records, snapshots

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
-from ...node import secrets
+from ...machine import secrets
 from ...spec.errors import DdpwError, PlatformError
 from ...spec.platform import Platform
 from ...store.folder import JobFolder

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from contextlib import suppress
 
-from ...node import processes, workers
+from ...lifecycle import sweep_ends
+from ...machine import processes
 from ...spec.errors import DdpwError, UnreachableError
 from ...spec.messages import warn
 from ...spec.platform import Platform
@@ -14,9 +15,9 @@ from ...spec.states import State
 from ...store.folder import Launch
 from ...store.schema import End, Failure, Handle, Place
 from ..protocol import Report, never_arrived
-from . import delivery, spans, watching
+from . import delivery, mirrors, multi_host
+from .mirrors import Sight
 from .places import ask, on_all, on_each, secrets_here
-from .watching import Sight
 
 
 def _spans(launch: Launch) -> bool:
@@ -40,25 +41,25 @@ class Remote:
             if len(places) > 1:
                 on_each(places, lambda p: ask(launch.job, p, "withdraw", launch=launch.number))
             raise refusals[0]
-        watching.forget(launch)
+        mirrors.forget(launch)
         if errors:
             warn(f"{errors[0]} Job {launch.job.id} may have started; it will be looked for.")
         elif places:
             single = outcomes[0] if isinstance(outcomes[0], dict) and len(places) == 1 else {}
             launch.adopt(Handle(single.get("slurm_id"), single.get("cluster")))
         if _spans(launch) and not errors:
-            spans.start_attempt(launch)
+            multi_host.start_attempt(launch)
 
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
         if end := launch.end():
             return Report.of(end)
-        sights = watching.sights(launch, fresh=fresh)
+        sights = mirrors.sights(launch, fresh=fresh)
         reports = [self._attend(launch, sight) for sight in sights]
         if _spans(launch) and all(sight.present for sight in sights):
-            return spans.poll(launch, sights)
+            return multi_host.poll(launch, sights)
         if len(reports) == 1:
             return reports[0]
-        if launch.job.manifest.sweep and (end := workers.finished(launch)):
+        if launch.job.manifest.sweep and (end := sweep_ends.finished(launch)):
             return Report.of(end)
         going = [report for report in reports if not report.end]
         if not going:
@@ -72,7 +73,7 @@ class Remote:
         if sight.report.stalled or (not sight.present and is_ours and not launch.handle()):
             try:
                 _start(launch, sight.place)
-                watching.forget(launch)
+                mirrors.forget(launch)
             except DdpwError as error:
                 if sight.present or isinstance(error, UnreachableError):
                     return Report(State.PENDING, f"It cannot be started again now: {error}")
@@ -95,9 +96,9 @@ class Remote:
         except UnreachableError as error:
             raise UnreachableError(f"Job {launch.job.id} may still be running. {error}") from None
         if taken and not any(taken):
-            watching.forget(launch)
+            mirrors.forget(launch)
             return False
-        watching.look([launch], fresh=False)
+        mirrors.look([launch], fresh=False)
         return launch.conclude(end).reason == "cancelled"
 
     def stop(self, launch: Launch) -> None:

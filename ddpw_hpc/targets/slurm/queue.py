@@ -10,8 +10,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ...node import processes
-from ...node.slurm import query_environment
+from ...machine import processes
+from ...machine.slurm_job import query_environment
 from ...spec.errors import StoreError
 from ...store import mirror, records
 from ...store.home import Home

@@ -14,8 +14,8 @@ from ...spec.errors import DdpwError, UnschedulableError, did_you_mean
 from ...spec.platform import Platform
 from ...store.folder import Launch
 from ...store.home import Home
-from . import cluster, fitting, queue
-from .fitting import Demand
+from . import cluster, partition_fit, queue
+from .partition_fit import Demand
 
 # Reasons for waiting that the request alone causes, whatever else is queued.
 _FOR_EVER = re.compile(
@@ -76,7 +76,7 @@ def explained(platform: Platform, chosen: Mapping[str, Any], said: str) -> Unsch
     demand, why = Demand.of(platform, chosen), None
     if "connect failure" not in said and "clusters" not in chosen:
         with suppress(DdpwError):
-            why = fitting.explain(demand, chosen.get("partition"), cluster.probe())
+            why = partition_fit.explain(demand, chosen.get("partition"), cluster.probe())
             why = why or _account(demand, said)
             why = why or (_qos_limit(demand, chosen.get("qos")) if "qos" in said.lower() else None)
     return UnschedulableError(
@@ -136,7 +136,7 @@ def _never(demand: Demand, reason: str, partitions: str, qos: str) -> str | None
     except DdpwError:
         return None
     if _FOR_EVER.match(reason) or reason == "PartitionNodeLimit":
-        why = fitting.explain(demand, partitions, known) or _qos_limit(demand, qos)
+        why = partition_fit.explain(demand, partitions, known) or _qos_limit(demand, qos)
         # PartitionNodeLimit is also what drained nodes cause, and those come back.
         return why or (
             None
@@ -152,6 +152,6 @@ def _never(demand: Demand, reason: str, partitions: str, qos: str) -> str | None
     ]
     typed = any(demand.gpu_type in partition.gpus() for partition in asked)
     sizes = dataclasses.replace(sizes, gpu_type=demand.gpu_type if typed else None)
-    if asked and all(fitting.hardware_refusal(sizes, partition) for partition in asked):
-        return fitting.explain(sizes, partitions, known)
+    if asked and all(partition_fit.hardware_refusal(sizes, partition) for partition in asked):
+        return partition_fit.explain(sizes, partitions, known)
     return None

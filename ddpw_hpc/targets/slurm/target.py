@@ -7,8 +7,9 @@ import re
 import shutil
 import time
 
-from ...node import attempts, processes, retrying, verdict, workers
-from ...node.exits import EXIT_DISK_FULL
+from ...lifecycle import attempts, retries, sweep_ends, verdict
+from ...machine import processes
+from ...machine.exits import EXIT_DISK_FULL
 from ...spec.errors import UnschedulableError
 from ...spec.messages import say, warn
 from ...spec.platform import Platform, device_type
@@ -18,7 +19,7 @@ from ...store.schema import End, Failure, Handle
 from ...store.trials import Trials
 from .. import scripts
 from ..protocol import Report, never_arrived, state_by_folder, workers_needed
-from . import catalogue, queue, refusals, script, states, submit
+from . import option_names, queue, refusals, script, states, submit
 from .states import Row
 
 # The job folder tells of progress. Slurm is asked only for what the folder cannot show.
@@ -42,7 +43,7 @@ class Slurm:
             raise UnschedulableError({platform.target: "device='mps' runs on this machine only."})
         if not shutil.which("sbatch"):
             raise UnschedulableError({platform.target: why_no_slurm()})
-        catalogue.warn_of_misspellings(platform.slurm_additional_parameters)
+        option_names.warn_of_misspellings(platform.slurm_additional_parameters)
 
     def parallelism(self, platform: Platform, wanted: int | None) -> int:
         return wanted or _DEFAULT_PARALLELISM
@@ -166,7 +167,7 @@ def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
     kind = states.FINAL.get(row.state) if row else None
     reported = verdict.interruption(kind, platform) if kind else None
     status = (row.exit_code or None) if row else None
-    if launch.job.manifest.sweep and (end := workers.given_up(launch, reported)):
+    if launch.job.manifest.sweep and (end := sweep_ends.given_up(launch, reported)):
         return end
     if last and not last.end():
         end = verdict.judge(verdict.gather(platform, launch, last, status, reported))
@@ -176,7 +177,7 @@ def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
         end = earlier
     else:
         return End("failed", _never_began(launch, handle, row))
-    if retrying.final_end(end, platform, len(launch.attempts())):
+    if retries.final_end(end, platform, len(launch.attempts())):
         return end
     return dataclasses.replace(
         end, note=f"Slurm did not requeue it. `ddpw retry {launch.job.id}` continues it."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ....keepalive.matching import is_of_type
+from ....machine.gpu_matching import is_of_type
 from ..protocol import Need
 
 HOURS_A_MONTH = 730

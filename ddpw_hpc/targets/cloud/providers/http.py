@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from ....node import secrets
+from ....machine import secrets
 from ....spec.credential import Credential
 from ....spec.errors import PlatformError, ProviderError
 from ..protocol import NoAnswerError

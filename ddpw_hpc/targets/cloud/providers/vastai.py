@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ....keepalive.matching import sold_as
+from ....machine.gpu_matching import sold_as
 from ....spec.credential import Credential
 from ....spec.errors import ProviderError
 from ..protocol import FAILED, PREFIX, RUNNING, STARTING, Box, Endpoint, Need, Offer, Order

@@ -1,0 +1,112 @@
+"""`ddpw run`, `submit` and `script`."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from ..control.reports import summaries
+from ..control.run import calls
+from ..control.submit import job_request, submission
+from ..spec.errors import DdpwError
+from ..spec.jobspec import JobSpec, Kind
+from ..spec.platform import Platform, given_fields
+from ..spec.site import SLURM, is_queued
+from ..store.folder import JobFolder
+from ..store.schema import End
+from . import hints, output
+from .flags import with_platform
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="SCRIPT.py ARGS | -m MODULE ARGS | -- COMMAND",
+        show_default=False,
+        help="What to run.",
+    ),
+]
+AsModule = Annotated[bool, typer.Option("-m", "--module", help="Run a module, as python -m does.")]
+Detach = Annotated[
+    bool, typer.Option("--detach", help="Let a job on a rented box outlive this command.")
+]
+
+
+def on_slurm(platform: Platform) -> Platform:
+    """For the commands that make sense only for a queue."""
+    if "target" not in given_fields(platform):
+        return platform.replace(target=SLURM)
+    if not is_queued(platform.target) and not platform.fallback_targets:
+        raise DdpwError(
+            f"The target {platform.target!r} has no queue. Leave --target out, or give slurm."
+        )
+    return platform
+
+
+def spec_of(platform: Platform, words: list[str] | None, module: bool) -> JobSpec:
+    if not words:
+        raise DdpwError("Say what to run: SCRIPT.py ARGS, -m MODULE ARGS, or -- COMMAND.")
+    after_dashes = sys.argv[-len(words) - 1 :][0] == "--" and os.access(words[0], os.X_OK)
+    kind: Kind = "script" if words[0].endswith(".py") and not after_dashes else "command"
+    return JobSpec(platform, "module" if module else kind, command=tuple(words))
+
+
+@with_platform
+def run(
+    platform: Platform, words: Words = None, module: AsModule = False, detach: Detach = False
+) -> None:
+    """Run a job, stream its logs, and exit with its code.
+
+    Flags go before the script. In a Slurm allocation, the job uses the nodes that are held.
+    """
+    platform = platform.replace(detach=True) if detach else platform
+    hints.point_out(spec := spec_of(platform, words, module))
+    job, end = calls.attend_command(spec)
+    output.exit_as(job, _without_repeat(job, end))
+
+
+def _without_repeat(job: JobFolder, end: End) -> End:
+    """A single rank's traceback has just been streamed, unless its log went elsewhere."""
+    failure = end.failure
+    if failure and failure.kind == "exception" and job.platform.world_size == 1:
+        with suppress(OSError):
+            if os.path.sameopenfile(1, 2):
+                return replace(end, failure=replace(failure, traceback=""))
+    return end
+
+
+@with_platform
+def submit(
+    platform: Platform,
+    words: Words = None,
+    module: AsModule = False,
+    detach: Detach = False,
+    as_json: output.AsJson = False,
+) -> None:
+    """Start a job that outlives this command, and print its id."""
+    platform = platform.replace(detach=True) if detach else platform
+    hints.point_out(spec := spec_of(platform, words, module))
+    request = job_request.check(spec)
+    if request.is_tied:
+        raise DdpwError(
+            "A job on a rented box ends with the command that starts it. Use `ddpw run`; or add "
+            "--detach, with --time or --budget."
+        )
+    job = submission.carry_out(request)
+    if as_json:
+        output.print_json(summaries.summary(job))
+    else:
+        print(job.id)
+
+
+@with_platform
+def script(platform: Platform, words: Words = None, module: AsModule = False) -> None:
+    """Print the batch script that would go to sbatch.
+
+    Nothing is submitted. Without --target, it is the script for slurm.
+    """
+    from ..control.submit import dry_run
+
+    sys.stdout.buffer.write(os.fsencode(dry_run.script(spec_of(on_slurm(platform), words, module))))

@@ -1,0 +1,1 @@
+"""Reaching into a job while it runs."""

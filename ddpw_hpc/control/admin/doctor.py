@@ -1,0 +1,155 @@
+"""Checking the whole path to a target with a tiny job."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ...node.checkup import examine
+from ...spec.errors import DdpwError, RemoteError, WaitTimeoutError
+from ...spec.jobspec import JobSpec
+from ...spec.platform import Platform, given_fields
+from ...spec.site import SLURM, on_slurm
+from ...targets.slurm import queue
+from ..config.settings import Config
+from ..job import Job
+from ..placement import survey, target_probes
+from ..submit import submission
+
+_OLDEST, _NEWEST = (20, 11), (25, 11)
+_FIXES = {
+    "SSH": "Make `ssh HOST python3 --version` work, and show Python 3.10 or later.",
+    "submission": "Change the request as the message says; `ddpw plan` lists what would fit.",
+    "queue": "Try another partition, or a longer --timeout; `ddpw plan` estimates the wait.",
+    "job folder": "Set the target's job_root, or DDPW_HOME, to a folder that all nodes share.",
+    "setup": "Correct that command in the target's or the profile's setup.",
+    "interpreter": "Set interpreter, or setup, to a Python 3.10 or later that the nodes can run.",
+    "torch": (
+        "Install torch into that interpreter, name another as interpreter, activate one in setup, "
+        "or run `ddpw env sync`. Jobs that do not use torch need none of this."
+    ),
+    "GPUs": (
+        "Check nvidia-smi on that node, the target's gpu_request, and that torch is a GPU build."
+    ),
+    "rendezvous": "Set the target's master_interface or master_suffix, or an open master_port.",
+    "all-reduce": "Name the fast network in env, with NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME.",
+}
+# What a job's failure says, for each check that it can fail before the task runs.
+_SIGNS = {
+    "job folder": "job folder|working directory|disk is full",
+    "setup": "setup command",
+    "GPUs": "GPU",
+    "rendezvous": "rendezvous|cannot reach|master_",
+    "interpreter": "",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    result: str
+    """`ok`, `warning` or `failed`."""
+    detail: str
+    fix: str = ""
+
+
+def _failed(name: str, detail: object) -> Check:
+    return Check(name, "failed", str(detail), _FIXES[name])
+
+
+def slurm_checks() -> Iterator[Check]:
+    reply = queue.ask("sbatch", "--version")
+    version = re.search(r"(\d+)\.(\d+)\S*", reply.out)
+    if not version:
+        yield Check(
+            "Slurm",
+            "failed",
+            reply.error,
+            "Run this on a login node, with Slurm's commands on PATH.",
+        )
+        return
+    if _OLDEST <= (int(version[1]), int(version[2])) <= _NEWEST:
+        yield Check("Slurm", "ok", f"version {version[0]}")
+    else:
+        yield Check(
+            "Slurm",
+            "warning",
+            f"version {version[0]}",
+            "20.11 to 25.11 are supported. Watch the checks below.",
+        )
+    reply = queue.ask("sacct", "--noheader", "--jobs=1")
+    nothing = (
+        "Nothing to do: only a job that is cancelled outside ddpw while pending loses its reason."
+    )
+    yield (
+        Check("accounting", "ok", "sacct answers")
+        if reply.ok
+        else Check("accounting", "warning", reply.error, nothing)
+    )
+
+
+def _way_there(platform: Platform) -> Iterator[Check]:
+    if survey.has_choice(platform):
+        return
+    site = (applied := Config.load().apply(platform))[1]
+    if (far := target_probes.session_for(*applied)) is None:
+        yield from slurm_checks() if on_slurm(platform.target, site) else ()
+        return
+    try:
+        found = far.ask("slurm_checks" if site.kind == SLURM else "nothing") or ()
+    except DdpwError as error:
+        yield _failed("SSH", error)
+        return
+    yield Check("SSH", "ok", f"ddpw runs on {site.host}")
+    yield from (Check(**check) for check in found)
+
+
+def checks(platform: Platform, timeout: float) -> Iterator[Check]:
+    """In the order of the path. It ends at the first failure, since the rest depend on it."""
+    for check in _way_there(platform):
+        yield check
+        if check.result == "failed":
+            return
+    tiny: dict[str, Any] = {
+        "name": "doctor",
+        "timeout_min": 5,
+        "source": False,
+        "retry": 0,
+        "verbose": False,
+    }
+    if platform.world_size == 1 and not platform.n_gpus_per_node and platform.engine != "ray":
+        tiny["n_procs_per_node"] = 2
+    platform = platform.replace(
+        **{k: v for k, v in tiny.items() if k not in given_fields(platform)}
+    )
+    try:
+        job = Job(submission.submit(JobSpec(platform, "remote", examine), attached=True))
+    except DdpwError as error:
+        yield _failed("submission", error)
+        return
+    yield Check("submission", "ok", f"job {job.id}")
+    try:
+        yield from _findings(job.results(timeout))
+    except WaitTimeoutError:
+        yield _failed("queue", job.explain())
+    except RemoteError as error:
+        yield _failed(
+            next(name for name, sign in _SIGNS.items() if re.search(sign, str(error))), error
+        )
+    finally:
+        job.cancel()
+
+
+def _findings(ranks: list[dict[str, Any]]) -> Iterator[Check]:
+    yield Check(
+        "job folder", "ok", "seen from " + ", ".join(dict.fromkeys(r["host"] for r in ranks))
+    )
+    for name in ("interpreter", "torch", "GPUs", "rendezvous", "all-reduce"):
+        for rank in ranks:
+            if rank.get("failed", [None])[0] == name:
+                yield _failed(name, f"on {rank['host']}: {rank['failed'][1]}")
+                return
+        shown = ranks[:1] if name in ("rendezvous", "all-reduce") else ranks
+        yield Check(name, "ok", "; ".join(dict.fromkeys(rank[name] for rank in shown)))

@@ -1,0 +1,1 @@
+"""Pickling a task, and finding the code that it needs."""

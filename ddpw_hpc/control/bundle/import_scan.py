@@ -1,0 +1,160 @@
+"""Following a task's imports through the project, to learn what is worth preloading and safe to."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...node.common.project_imports import editable_tables, is_installed
+from . import source_facts
+
+_TRAINING_LIBRARIES = {
+    "accelerate",
+    "deepspeed",
+    "diffusers",
+    "lightning",
+    "pytorch_lightning",
+    "timm",
+    "torchvision",
+    "transformers",
+}
+_TORCH_LIBRARIES = _TRAINING_LIBRARIES | {"torch", "torchaudio", "torchmetrics", "torch_geometric"}
+# The first optimiser or DDP call imports torch._dynamo, which takes as long as torch itself.
+_NEEDS_DYNAMO = {
+    "optim",
+    "DistributedDataParallel",
+    "compile",
+    "fsdp",
+    "functional",
+    "_dynamo",
+    "Trainer",
+}
+
+
+@dataclass
+class Findings:
+    files: dict[str, Path] = field(default_factory=dict)
+    """The project's modules that the task may import."""
+    libraries: set[str] = field(default_factory=set)
+    """The other top-level packages that it does import."""
+    names: set[str] = field(default_factory=set)
+    """Every identifier in the code that it reaches."""
+    fresh_because: str | None = None
+    own_rendezvous: bool = False
+
+    def preload(self) -> list[str]:
+        if not self.libraries & _TORCH_LIBRARIES:
+            return ["numpy"] if "numpy" in self.libraries else []
+        trains = self.names & _NEEDS_DYNAMO or self.libraries & _TRAINING_LIBRARIES
+        return ["torch", "torch._dynamo"] if trains else ["torch"]
+
+
+def locate(name: str, search_path: Iterable[str]) -> Path | None:
+    """A module's source file, unless it belongs to an installed library."""
+    top, *rest = name.split(".")
+    bases = [Path(folder, top) for folder in search_path]
+    hooked = (table[top] for table in editable_tables() if top in table)
+    bases += [Path(path.removesuffix("/__init__.py").removesuffix(".py")) for path in hooked]
+    for base in (base.joinpath(*rest) for base in bases):
+        for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
+            if os.path.isfile(file) and not is_installed(str(file)):
+                return file
+    return None
+
+
+def scan(
+    search_path: list[str],
+    *,
+    script: tuple[str, Path] | None = None,
+    as_main: bool = False,
+    modules: Iterable[str] = (),
+    names: Iterable[str] = (),
+) -> Findings:
+    """Start from a `script` (its module name and file), `modules`, and definitions' `names`."""
+    scanner = _Scanner(search_path)
+    scanner.use(names)
+    if script:
+        scanner.enter(*script, as_main=as_main)
+    for module in modules:
+        scanner.imports(module)
+    scanner.work_off()
+    found = scanner.found
+    libraries, reached = set(found.libraries), set(found.names)
+    # What is not seen to run may run all the same, so the safety checks read it too.
+    while scanner.unused:
+        scanner.use(list(scanner.unused))
+        scanner.work_off()
+    found.libraries, found.names = libraries, reached
+    return found
+
+
+class _Scanner:
+    def __init__(self, search_path: list[str]) -> None:
+        self.found = Findings()
+        self.unused: dict[str, list[tuple[str, ast.AST]]] = defaultdict(list)
+        """Top-level definitions that nothing has named so far, each with its package."""
+        self._search_path = search_path
+        self._seen: set[str] = set()
+        self._work: list[tuple[str, ast.AST]] = []
+
+    def use(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.found.names.add(name)
+            self._work += self.unused.pop(name, [])
+
+    def imports(self, name: str) -> None:
+        parts = name.split(".")
+        self.use(parts)
+        for module in (".".join(parts[: length + 1]) for length in range(len(parts))):
+            if module and module not in self._seen:
+                self._seen.add(module)
+                if parts[0] != "ddpw_hpc" and (file := locate(module, self._search_path)):
+                    self.enter(module, file)
+                elif module == parts[0]:
+                    self.found.libraries.add(module)
+        if name == "ddpw_hpc.functional":
+            self.found.libraries.add("torch")
+        elif name in ("ddpw_hpc.Trainer", "ddpw_hpc.training.loop"):
+            self.found.libraries.add("torch")
+            self.use(["Trainer"])
+
+    def enter(self, module: str, file: Path, as_main: bool = False) -> None:
+        tree, found = source_facts.parse(file), self.found
+        found.files[module] = file
+        found.own_rendezvous |= source_facts.names_own_port(tree)
+        if not found.fresh_because and (variable := source_facts.early_setting(tree)):
+            found.fresh_because = f"{file.name} sets {variable}, which libraries read as they load"
+        package = module if file.name == "__init__.py" else module.rpartition(".")[0]
+        for statement in tree.body:
+            if isinstance(statement, source_facts.Definition) and statement.name not in found.names:
+                self.unused[statement.name].append((package, statement))
+            elif source_facts.is_guard(statement) and not as_main:
+                self.unused["__name__ guard"].append((package, statement))
+            else:
+                self._work.append((package, statement))
+
+    def work_off(self) -> None:
+        while self._work:
+            package, statement = self._work.pop()
+            for node in _executed(statement):
+                if isinstance(node, ast.Name | ast.Attribute):
+                    self.use([node.id if isinstance(node, ast.Name) else node.attr])
+                elif isinstance(node, ast.Import):
+                    for alias in node.names:
+                        self.imports(alias.name)
+                elif isinstance(node, ast.ImportFrom):
+                    above = package.rsplit(".", node.level - 1)[0] if node.level else ""
+                    for alias in node.names:
+                        self.imports(".".join(filter(None, (above, node.module, alias.name))))
+
+
+def _executed(node: ast.AST) -> Iterator[ast.AST]:
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+        pending += node.orelse if for_types else ast.iter_child_nodes(node)  # type: ignore[attr-defined]

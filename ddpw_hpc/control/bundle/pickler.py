@@ -1,0 +1,212 @@
+"""Pickling a function and its arguments: by name where that is safe, otherwise by value."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import marshal
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, BinaryIO
+
+import cloudpickle
+
+from ...node import payload
+from ...node.common.fingerprints import fingerprint
+from ...node.payload import Payload, Scope
+from ...spec.errors import DdpwError
+from ...spec.jobspec import innermost
+from ...spec.messages import warn
+from ...store.pickles import MAIN_NAMES, find_attribute
+from . import source_facts, used_globals
+
+
+class Script:
+    """The running script, and whether a node may import it again."""
+
+    def __init__(self) -> None:
+        self.module = sys.modules["__main__"]
+        file = getattr(self.module, "__file__", None)
+        self.file = os.path.abspath(file) if file and os.path.isfile(file) else None
+        self.name = getattr(getattr(self.module, "__spec__", None), "name", None)
+        """Its name under `python -m`."""
+
+    @functools.cached_property
+    def _guarded(self) -> list[Any]:
+        return source_facts.guarded(source_facts.parse(self.file)) if self.file else []
+
+    @functools.cached_property
+    def guarded_names(self) -> set[str]:
+        return source_facts.bound_names(self._guarded)
+
+    @functools.cached_property
+    def importable(self) -> bool:
+        """Not if this very submission comes from unguarded code, which would run once more."""
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        line = None
+        while frame:
+            if frame.f_globals is vars(self.module) and frame.f_code.co_name == "<module>":
+                line = frame.f_lineno
+            frame = frame.f_back
+        if line is None:  # A rank has imported it to its end, or `python -i` has run it.
+            return self.file is not None and (
+                self.module.__name__ != "__main__" or bool(self._guarded)
+            )
+        return any(part.lineno <= line <= part.end_lineno for part in self._guarded)
+
+
+def _depth(obj: Any) -> int | None:
+    """How many decorators stand between an object and its own name; None if it is not there."""
+    found = find_attribute(sys.modules.get(obj.__module__), obj.__qualname__)
+    for depth in range(10):
+        if found is obj:
+            return depth
+        found = getattr(found, "__wrapped__", None)
+    return None
+
+
+class Packer:
+    """Writes pickles, and notes what they refer to."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.script = Script()
+        self.named: dict[int, Any] = {}
+        """The functions and classes that went by name."""
+        self.modules: set[str] = set()
+        """Modules that loading or running the pickles will import."""
+        self.identifiers: set[str] = set()
+        self.sources: dict[str, list[str]] = {}
+        self.has_bytecode = False
+        task = innermost(function)
+        task = getattr(task, "__func__", task)
+        self.entry: Any = task if isinstance(task, FunctionType | type) else type(task)
+        self._script_by_name = True
+        if (
+            self.script.module.__name__ == "__main__"
+        ):  # In a rank it has been imported once already.
+            self._script_by_name = self.goes_by_name(self.entry)
+
+    def goes_by_name(self, obj: Any) -> bool:
+        if _depth(obj) is None:
+            return False
+        if obj.__module__ not in MAIN_NAMES:
+            return True
+        top = obj.__qualname__.partition(".")[0]
+        return (
+            self._script_by_name and self.script.importable and top not in self.script.guarded_names
+        )
+
+    @property
+    def needs_script(self) -> bool:
+        return any(obj.__module__ in MAIN_NAMES for obj in self.named.values())
+
+    def note(self, obj: Any) -> Any:
+        """How to pickle an object, or None to leave it to cloudpickle."""
+        if isinstance(obj, CodeType):  # cloudpickle would drop its file's name.
+            return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, ModuleType):
+            self.modules.add(obj.__name__)
+        elif issubclass(type(obj), FunctionType | type) and self.goes_by_name(obj):
+            self.named[id(obj)] = obj
+            self.modules.add(obj.__module__)
+            self.identifiers.update(obj.__qualname__.split("."))
+            if depth := _depth(obj):
+                return payload.undecorated, (obj.__module__, obj.__qualname__, depth)
+            return NotImplemented if obj.__module__ in MAIN_NAMES else None
+        elif isinstance(obj, FunctionType):
+            self.has_bytecode = True
+            self.modules.update(used_globals.instructions(obj, "IMPORT_NAME"))
+            for code in used_globals.nested_code(obj.__code__):
+                self.identifiers.update(code.co_names)
+            filename = obj.__code__.co_filename
+            if filename not in self.sources and (lines := linecache.getlines(filename)):
+                self.sources[filename] = lines
+        return None
+
+    def pickler(self, file: Any) -> Any:
+        return _Pickler(file, self)
+
+    def problem_with(self, value: object) -> Exception | None:
+        try:
+            self.pickler(_Nowhere()).dump(value)
+        except Exception as error:
+            return error
+        return None
+
+    def write(self, file: BinaryIO, call: Payload) -> None:
+        pickler = self.pickler(file)
+        try:
+            pickler.dump(call)
+        except OSError:
+            raise
+        except Exception as error:
+            raise self.blame(call, error) from error
+        pickler.dump(self._scope())
+
+    def blame(self, call: Payload, error: Exception, where: str = "") -> DdpwError:
+        parts = [(f"Argument {position + 1}", value) for position, value in enumerate(call.args)]
+        parts += [(f"The argument {name!r}", value) for name, value in call.kwargs.items()]
+        parts += [
+            ("upon_finish", call.upon_finish),
+            ("The function, or something that it refers to,", call.function),
+        ]
+        label = next((label for label, value in parts if self.problem_with(value)), "The call")
+        return DdpwError(
+            f"{label}{where} cannot be pickled, so it cannot be sent to the job: {error}. "
+            "Pass what it is made from, and create it inside the task."
+        )
+
+    def _scope(self) -> Scope:
+        scope = Scope(sources=self.sources)
+        for (module, name), value, reassigned in self._globals():
+            if reassigned and (error := self.problem_with(value)):
+                problem = f"the task uses the global {name}, which cannot be pickled ({error})"
+                if module in MAIN_NAMES and name in self.script.guarded_names:
+                    raise DdpwError(
+                        f"The script assigns under its guard, and {problem}. Create it "
+                        "inside the task."
+                    )
+                warn(f"{problem}, so the job starts with what importing its module gives.")
+            elif reassigned:
+                scope.sent[module, name] = value
+            elif digest := fingerprint(value):
+                hint = (
+                    f"the value {value!r}"
+                    if isinstance(value, int | float | None)
+                    else "another value"
+                )
+                scope.expected[module, name] = digest, hint
+        return scope
+
+    def _globals(self) -> Iterator[tuple[tuple[str, str], Any, bool]]:
+        """Each used global of a module that is imported again, and whether it is assigned later."""
+        later: dict[str, set[str]] = {}
+        for (module, name), value in used_globals.used_by(self.named.values()).items():
+            is_script = module in MAIN_NAMES
+            if module not in later:
+                later[module] = source_facts.declared_global(
+                    source_facts.parse(sys.modules[module].__file__ or "")
+                )
+                later[module] |= self.script.guarded_names if is_script else set()
+            by_value = is_script and "." in name and name.partition(".")[0] in later[module]
+            if (self.needs_script or not is_script) and not by_value:
+                yield (module, name), value, name in later[module]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: Any, packer: Packer) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._packer = packer
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = self._packer.note(obj)
+        return super().reducer_override(obj) if reduced is None else reduced
+
+
+class _Nowhere:
+    def write(self, data: object) -> None:
+        pass

@@ -1,0 +1,229 @@
+"""Working out a job's Code: which project it belongs to, and the snapshot of that project."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from ...node.common.project_imports import is_installed
+from ...node.payload import python_version
+from ...spec.errors import DdpwError, PlatformError, did_you_mean
+from ...spec.jobspec import JobSpec
+from ...spec.messages import warn
+from ...store import snapshots, tree
+from ...store.folder import RUNTIME_ENTRY
+from ...store.home import Home
+from ...store.pickles import MAIN_NAMES
+from ...store.schema import Code
+from . import import_scan
+from .pickler import Packer
+from .used_globals import project_module
+
+_INTERPRETER = re.compile(
+    r"python[\d.]*|(ba|z|da)?sh|perl|Rscript|julia|node|ruby|env|uv|torchrun|accelerate|deepspeed"
+)
+_PROJECT_MARKS = (".git", "ddpw.toml", "pyproject.toml", "requirements.txt")
+_SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".R", ".jl", ".js", ".rb")
+
+
+def _added_paths() -> list[str]:
+    """The entries of `sys.path` that a node's interpreter would not have by itself."""
+    paths = (os.path.abspath(path) for path in sys.path if isinstance(path, str))
+    own = [
+        p
+        for p in paths
+        if not is_installed(p) and not os.path.exists(os.path.join(p, RUNTIME_ENTRY))
+    ]
+    return list(dict.fromkeys(path for path in own if os.path.exists(path)))
+
+
+def for_function(spec: JobSpec, packer: Packer, home: Home, *, away: bool) -> Code:
+    script, search_path = packer.script, _added_paths()
+    loaded = {
+        name: project_module(name) for name in sorted(packer.modules) if name not in MAIN_NAMES
+    }
+    files = {name: os.path.abspath(m.__file__ or "") for name, m in loaded.items() if m}
+    main_file = script.file if packer.needs_script else None
+    entry_file = files.get(packer.entry.__module__)
+    if main_file:
+        start = (script.name or "__main__", Path(main_file))
+    else:
+        start = (packer.entry.__module__, Path(entry_file)) if entry_file else None  # type: ignore[assignment]
+    found = import_scan.scan(
+        search_path, script=start, modules=packer.modules - {*MAIN_NAMES}, names=packer.identifiers
+    )
+    if spec.kind == "wrapper" and spec.platform.ipc_groups is not None:
+        found.libraries.add("torch")
+        found.own_rendezvous = False
+    code = Code(
+        sys_path=search_path,
+        main_file=main_file,
+        main_module=script.name if main_file and script.name != "__main__" else None,
+        module_files=files,
+        python=python_version() if packer.has_bytecode else None,
+    )
+    own_script = script.file if script.file and not is_installed(script.file) else None
+    is_tool = own_script and Path(own_script).parent == Path(sys.executable).parent
+    anchor = entry_file or (None if is_tool else own_script)
+    return _complete(code, spec, found, Path(anchor).parent if anchor else Path.cwd(), home, away)
+
+
+def for_command(spec: JobSpec, home: Home, *, away: bool) -> Code:
+    """For a script, a module or any program."""
+    # The first entry is the folder of whatever script is submitting, not the task's.
+    inherited = [path for path in _added_paths() if path != os.path.abspath(sys.path[0])]
+    if spec.kind == "command":
+        scripts = _named_scripts(spec, away)
+        code = Code(scripts={str(position): str(path) for position, path in scripts.items()})
+        found = import_scan.Findings(
+            files={f"{position}.": path for position, path in scripts.items()}
+        )
+        # Elsewhere `make train` needs its project, but `nvidia-smi` must not upload any folder.
+        marks = (tree.project_root(Path.cwd()) / mark for mark in _PROJECT_MARKS)
+        project = Path.cwd() if away and any(map(Path.exists, marks)) else None
+        anchor = next((path.parent for path in scripts.values()), project)
+        return _complete(code, spec, found, anchor, home, away)
+    name = spec.command[0]
+    if spec.kind == "script":
+        file = _look_up(spec, name)
+        if not file.is_file():
+            hint = did_you_mean(file.name, (path.name for path in file.parent.glob("*.py")))
+            raise DdpwError(
+                f"There is no script {name}.{hint or ' For a program, put -- before it.'}"
+            )
+        code = Code(sys_path=[str(file.parent), *inherited], main_file=str(file))
+        found = import_scan.scan(code.sys_path, script=("__main__", file), as_main=True)
+        return _complete(code, spec, found, file.parent, home, away)
+    code = Code(sys_path=[str(_source_folder(spec) or Path.cwd()), *inherited])
+    own = import_scan.locate(f"{name}.__main__", code.sys_path) or import_scan.locate(
+        name, code.sys_path
+    )
+    same_python = not away and not spec.platform.setup and not spec.platform.interpreter
+    if not own and same_python and not importlib.util.find_spec(name.partition(".")[0] or "?"):
+        raise DdpwError(f"There is no module {name!r} in {code.sys_path[0]} or in this Python.")
+    module = f"{name}.__main__" if own and own.name == "__main__.py" else name
+    found = import_scan.scan(
+        code.sys_path,
+        script=(module, own) if own else None,
+        as_main=True,
+        modules=[name.rpartition(".")[0]],
+    )
+    return _complete(code, spec, found, own.parent if own else Path.cwd(), home, away)
+
+
+def _source_folder(spec: JobSpec) -> Path | None:
+    source = spec.platform.source
+    if isinstance(source, bool):
+        return None
+    folder = Path(source).expanduser().resolve()
+    if not folder.is_dir():
+        raise PlatformError(f"source must be a folder, True or False, and {source!r} is no folder.")
+    return folder
+
+
+def _look_up(spec: JobSpec, name: str) -> Path:
+    """A job with a `source` folder starts there, so names are looked up there first."""
+    source = _source_folder(spec)
+    inside = source / name if source else None
+    return (inside if inside and os.path.isfile(inside) else Path(name)).resolve()
+
+
+def _is_program(name: str, spec: JobSpec) -> bool:
+    path, python = spec.platform.env.get("PATH"), spec.platform.interpreter
+    beside = os.path.dirname(os.path.expanduser(python)) if python and path is None else ""
+    return bool(shutil.which(name, path=path) or shutil.which(name, path=beside))
+
+
+def _named_scripts(spec: JobSpec, away: bool) -> dict[int, Path]:
+    """The program, if it is given by path; or the script that follows an interpreter."""
+    program, platform = spec.command[0], spec.platform
+    if "/" in program and (file := _look_up(spec, program)).is_file():
+        if not os.access(file, os.X_OK):
+            raise DdpwError(f"{program} is not executable. Run `chmod +x {program}`.")
+        with open(file, "rb") as content:
+            is_script = content.read(2) == b"#!"
+        # Binaries find their libraries, and a virtual environment's tools their home, by location.
+        elsewhere = (away or not is_script) and os.path.isabs(program)
+        if not elsewhere and not (Path(program).parent.parent / "pyvenv.cfg").exists():
+            return {0: file}
+    elif not platform.setup and not _is_program(program, spec):
+        hint = f" Did you mean ./{program}?" if os.path.isfile(program) else ""
+        only_on_nodes = platform.target != "local" and not hint and not program.startswith(".")
+        if not only_on_nodes:
+            if os.path.isfile(f"{program}.py"):
+                hint = f" Did you mean {program}.py?"
+            elif ".py:" in program:
+                hint = " FILE.py:FUNCTION is for `ddpw sweep`."
+            raise DdpwError(f"There is no program {program!r}.{hint}")
+    if _INTERPRETER.fullmatch(os.path.basename(program)):
+        for position, word in enumerate(spec.command):
+            if word.endswith(_SCRIPT_SUFFIXES) and os.path.isfile(_look_up(spec, word)):
+                return {position: _look_up(spec, word)}
+    return {}
+
+
+def _complete(
+    code: Code,
+    spec: JobSpec,
+    found: import_scan.Findings,
+    anchor: Path | None,
+    home: Home,
+    away: bool,
+) -> Code:
+    for name in spec.platform.preload:
+        if import_scan.locate(name, code.sys_path):
+            raise PlatformError(
+                f"preload names {name!r}, which is the project's own code. That is imported in "
+                "each rank, with the rank's environment set: list installed libraries only."
+            )
+    code = dataclasses.replace(
+        code,
+        own_modules=sorted({name.partition(".")[0] for name in found.files} - {"__main__"}),
+        preload=found.preload(),
+        fresh_because=found.fresh_because,
+        own_rendezvous=found.own_rendezvous or any("tcp://" in word for word in spec.command),
+    )
+    given = _source_folder(spec)
+    root = given or (tree.project_root(anchor.resolve()) if anchor else None)
+    if away and spec.platform.source is False and (code.main_file or code.module_files):
+        raise PlatformError(
+            f"source=False runs in place, and {spec.platform.target!r} does not have this "
+            "machine's files. Leave it out, or run what is there with `-- python PATH`."
+        )
+    if root is None or spec.platform.source is False:
+        return code
+    if not given and anchor and anchor.is_relative_to(store := home.path / "snapshots"):
+        root = (
+            store / anchor.relative_to(store).parts[0]
+        )  # A job that submits another shares its code.
+        return dataclasses.replace(code, root=str(root), snapshot=str(root))
+    needed = [
+        file.resolve() for file in (*found.files.values(), *map(Path, code.module_files.values()))
+    ]
+    references = (ref for ref in spec.platform.secrets.values() if ref.startswith("file://"))
+    avoid = [
+        home.path,
+        Home.default().path,
+        *(Path(ref[7:]).expanduser().resolve() for ref in references),
+    ]
+    selected = tree.select(root, needed, avoid, reads_dotenv="dotenv" in found.libraries)
+    snapshot = snapshots.snapshot(home, selected)
+    code = dataclasses.replace(code, root=str(root), snapshot=str(snapshot))
+    if not away:
+        return dataclasses.replace(code, own_copy=bool(given))
+    if outside := [file for file in needed if not file.is_relative_to(root)]:
+        warn(f"{outside[0]} is outside the project {root}, so it stays behind.")
+    return dataclasses.replace(code, start_in="." * bool(given), left_out=_staying(selected))
+
+
+def _staying(selected: tree.Tree) -> list[str]:
+    """What does not travel, the outermost first."""
+    links = {name: to for name, to in selected.links.items() if os.path.isabs(to)}
+    names = [*selected.left_out, *(name + "/" * os.path.isdir(to) for name, to in links.items())]
+    names.sort(key=lambda name: (name.rstrip("/").count("/"), name))
+    return names[:12] + [f"{len(names) - 12:,} more"] * (len(names) > 12)

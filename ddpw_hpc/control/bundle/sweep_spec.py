@@ -1,0 +1,84 @@
+"""A sweep's trials before submission: counted, labelled and pickled."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import itertools
+import math
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Sized
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ...node.payload import Payload
+from ...spec.errors import DdpwError
+from .pickler import Packer
+
+MAX_TRIALS = 1_000_000
+
+T = TypeVar("T")
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class SweepSpec:
+    calls: list[Call]
+    """Each trial's arguments. Those of the JobSpec are common to all."""
+    parallelism: int | None = None
+    pack: bool = True
+
+
+def bounded(items: Iterable[T]) -> list[T]:
+    """The items as a list, without following an endless iterator."""
+    if not isinstance(items, Iterable):
+        raise DdpwError(f"A sweep takes a list or another iterable of arguments, not {items!r}.")
+    try:
+        known = len(items) if isinstance(items, Sized) else 0
+    except OverflowError:
+        known = MAX_TRIALS + 1
+    if (
+        known > MAX_TRIALS
+        or len(found := list(itertools.islice(items, MAX_TRIALS + 1))) > MAX_TRIALS
+    ):
+        raise DdpwError(
+            f"A sweep has at most {MAX_TRIALS:,} trials, and this one has more. Split it."
+        )
+    return found
+
+
+def _positional_names(function: Callable[..., Any] | None) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values() if function else ()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _label(value: Any) -> Any:
+    """A value as it is shown in the table of trials."""
+    if (
+        value is None
+        or type(value) in (bool, int)
+        or (isinstance(value, float) and math.isfinite(value))
+    ):
+        return value
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        return str(value)[:1000]
+    return _label(value.item()) if getattr(value, "shape", None) == () else reprlib.repr(value)
+
+
+def packed(
+    calls: list[Call], function: Callable[..., Any] | None, packer: Packer
+) -> Iterator[tuple[dict[str, Any], bytes]]:
+    names = _positional_names(function)
+    for index, (args, kwargs) in enumerate(calls):
+        buffer = io.BytesIO()
+        try:
+            packer.pickler(buffer).dump((args, kwargs))
+        except Exception as error:
+            raise packer.blame(Payload(print, args, kwargs), error, f" of trial {index}") from error
+        labels = {
+            names[i] if i < len(names) else f"arg{i + 1}": value for i, value in enumerate(args)
+        }
+        yield {name: _label(value) for name, value in (labels | kwargs).items()}, buffer.getvalue()

@@ -1,0 +1,144 @@
+"""From quotes to boxes that answer, within the price cap and the budget."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ...spec.errors import DdpwError, ProviderError, UnschedulableError
+from ...spec.messages import say, warn
+from ...spec.provisioning import Provisioning
+from ...spec.units import show_dollars
+from ...store import ledger
+from ...store.folder import Launch
+from ...store.ledger import Lease
+from ...targets.cloud import boot_wait, market, orders, owned_boxes, terms
+from ...targets.cloud.market import Quote
+from ...targets.cloud.protocol import RUNNING, Box, NoAnswerError, OfferGoneError
+from ...targets.cloud.teardown import tear_down
+
+_MOST_REFUSALS = 12
+
+
+class _TooDearError(OfferGoneError):
+    pass
+
+
+class _CancelledError(DdpwError):
+    pass
+
+
+class Acquisition:
+    def __init__(self, launch: Launch, quotes: list[Quote], wanted: int, trials: int) -> None:
+        self._launch, self._platform = launch, launch.job.platform
+        self._quotes, self._wanted, self._trials = list(quotes), wanted, trials
+        self._timeout = Provisioning(**self._platform.provisioning).timeout
+        self._kind = kind_of(launch)
+        self._ordered: dict[Lease, Quote] = {}
+        self._reasons: dict[str, list[str]] = {}
+        self.ready: dict[Lease, Box] = {}
+
+    def run(self) -> None:
+        """At least one box, or an error. A sweep makes do with fewer than it wanted."""
+        self._reuse()
+        while self._order_more():
+            for lease in list(self._ordered):  # They boot side by side.
+                self._boot(lease)
+        if not self.ready:
+            reasons = {name: " ".join(dict.fromkeys(said)) for name, said in self._reasons.items()}
+            raise UnschedulableError(reasons or {self._platform.target: "nothing is on offer."})
+        if len(self.ready) < self._wanted:
+            said = " ".join(dict.fromkeys(text for all in self._reasons.values() for text in all))
+            warn(f"the sweep has {len(self.ready)} of {self._wanted} boxes. {said}")
+
+    def rate(self, without: Lease | None = None) -> float:
+        return sum(x.rate() or 0 for x in (*self.ready, *self._ordered) if x != without)
+
+    def spent(self) -> float:
+        """In all of the job's launches."""
+        return sum(lease.cost() or 0 for lease in ledger.leases_of_job(self._launch.job))
+
+    def span(self, rate: float, boxes: int = 1, boot: float = 0) -> terms.Span:
+        span = terms.span(self._platform, -(-self._trials // boxes), rate, self.spent(), boot)
+        if span.stop <= 0:
+            raise DdpwError(f"The job's budget of {show_dollars(self._platform.budget)} is spent.")
+        return span
+
+    def _reuse(self) -> None:
+        with owned_boxes.lock:
+            for lease in owned_boxes.idle(self._kind)[: self._wanted]:
+                with suppress(ProviderError):
+                    if (box := orders.look(lease)) and box.state == RUNNING:
+                        ledger.assign(lease, self._launch, lease.use().ends_at)
+                        self.ready[lease] = box
+
+    def _order_more(self) -> bool:
+        while self._quotes and len(self.ready) + len(self._ordered) < self._wanted:
+            quote = self._quotes[0]
+            if why := terms.over_cap(self._platform, quote.offer.price, self.rate()):
+                self._refused(quote, OfferGoneError(f"Another box cannot be had: {why}."))
+            else:
+                self._order(quote)
+        return bool(self._ordered)
+
+    def _order(self, quote: Quote) -> None:
+        offer, platform = quote.offer, self._platform
+        lifetime = self.span(self.rate() + (offer.price or 0), boot=self._timeout).end
+        lease = orders.new_lease(self._launch, quote, lifetime)
+        owned_boxes.take(lease, platform.idle_timeout, self._kind)
+        say(
+            f"renting {lease.name} from {quote.credential.provider}: "
+            f"{market.describe(terms.need_of(platform), offer.gpu_type)}, at "
+            f"{show_dollars(offer.price)} an hour."
+        )
+        try:
+            orders.place_order(lease)
+        except ProviderError as error:
+            self._give_back(lease, quote, error)
+        else:
+            self._ordered[lease] = quote
+
+    def _boot(self, lease: Lease) -> None:
+        def check() -> None:
+            if self._launch.end():
+                raise _CancelledError(f"Job {self._launch.job.id} was cancelled.")
+            self.span(self.rate())
+            if why := terms.over_cap(self._platform, lease.rate(), self.rate(without=lease)):
+                quoted = show_dollars(lease.intent.offer["price"])
+                raise _TooDearError(f"The box {lease.name} was quoted at {quoted}, but {why}.")
+
+        try:
+            box = boot_wait.boot(lease, self._platform, lease.intent.created + self._timeout, check)
+        except ProviderError as error:
+            if not isinstance(error, _TooDearError):  # Each further try would be paid for too.
+                self._quotes.clear()
+            self._give_back(lease, self._ordered.pop(lease), error)
+        else:
+            self.ready[lease] = box
+            del self._ordered[lease]
+            owned_boxes.guard_exit()
+            owned_boxes.beat(lease)
+
+    def _give_back(self, lease: Lease, quote: Quote, error: ProviderError) -> None:
+        if not tear_down(lease, "it could not be used") or isinstance(error, NoAnswerError):
+            self._quotes.clear()  # Another beside it would be one too many.
+        self._refused(quote, error)
+        if self._quotes:
+            say(f"{error} Going on to the next offer.")
+
+    def _refused(self, quote: Quote, error: ProviderError) -> None:
+        self._reasons.setdefault(quote.credential.name, []).append(str(error))
+        is_general = not isinstance(error, OfferGoneError)  # The key, or the funds.
+        self._quotes = [
+            other
+            for other in self._quotes
+            if other != quote and not (is_general and other.credential == quote.credential)
+        ]
+        if sum(map(len, self._reasons.values())) >= _MOST_REFUSALS:
+            self._quotes.clear()
+
+
+def kind_of(launch: Launch) -> str:
+    own = launch.job.platform
+    limits = (own.price_cap, own.budget, own.idle_timeout)
+    home = ledger.home_of(launch)
+    return repr((home, own.target, terms.need_of(own), own.provisioning, own.interpreter, limits))

@@ -1,0 +1,1 @@
+"""Reading targets, profiles, requirements and sbatch scripts."""

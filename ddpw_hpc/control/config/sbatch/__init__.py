@@ -1,0 +1,58 @@
+"""Turning an sbatch script, or a simple-slurm object, into a Platform."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ....node.common import project_imports
+from ....spec.errors import PlatformError
+from ....spec.messages import warn
+from ....spec.platform import Platform
+from ....store.text import decode
+from . import commands, directives, resources
+
+MAX_BYTES = 10**6
+
+
+@dataclass(frozen=True)
+class Imported:
+    platform: Platform
+    left_out: list[str]
+
+    def announced(self) -> Platform:
+        for note in self.left_out if not project_imports.importing_script else ():
+            warn(note)
+        return self.platform
+
+
+def from_sbatch(path: str | Path) -> Imported:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise PlatformError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise PlatformError(f"{path} is over 1 MB, so it is hardly an sbatch script.")
+    try:
+        text = decode(raw).replace("\u00a0", " ")  # Copied from a web page.
+        if "\0" in text:
+            raise PlatformError("it is not a text file.")
+        options, body, notes = directives.read(text)
+        return _convert(options, body, notes)
+    except PlatformError as error:
+        raise PlatformError(f"{path}: {error}") from None
+
+
+def from_simple_slurm(job: Any) -> Imported:
+    if not hasattr(job, "namespace"):
+        raise PlatformError(f"A simple_slurm.Slurm object is needed here, not {job!r}.")
+    given = ((name, value) for name, value in vars(job.namespace).items() if value is not None)
+    options = {name.replace("_", "-"): value or True for name, value in given}
+    return _convert(options, "\n".join(getattr(job, "run_cmds", ())), [])
+
+
+def _convert(options: directives.Options, body: str, notes: list[str]) -> Imported:
+    fields = resources.fields(options, notes) | commands.fields(body, notes)
+    return Imported(Platform(target="slurm", **fields), notes)

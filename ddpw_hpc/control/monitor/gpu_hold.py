@@ -1,0 +1,116 @@
+"""Holding the caller's own GPUs while it waits for a job elsewhere."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import threading
+import time
+from contextlib import ExitStack, suppress
+
+from ...spec.errors import DdpwError, StoreError
+from ...spec.messages import say
+from ...spec.site import ALLOCATION, LOCAL, SLURM, is_queued
+from ...store.folder import JobFolder
+
+_lock = threading.RLock()
+_holder: Wait | None = None
+"""Of waits in several threads, one at a time holds the GPUs."""
+_local_jobs: set[JobFolder] = set()
+_said: set[str] = set()
+
+
+def forbidden_here() -> str | None:
+    """Why the configuration forbids holding this machine's GPUs, if it does."""
+    from ...keepalive.keeper import forbidden_in_job, refusal
+    from ..config.settings import Config
+
+    for name, target in Config.load().targets.items():
+        is_cluster = name == ALLOCATION or (
+            target.get("kind", SLURM) == SLURM and "host" not in target
+        )
+        is_here = name == LOCAL or (is_cluster and "SLURM_JOB_ID" in os.environ)
+        if is_here and not target.get("allow_keep_alive", True):
+            return refusal(name)
+    return forbidden_in_job()
+
+
+def make_room(job: JobFolder) -> None:
+    """Let go before a job starts on this machine. Waits take hold again once it has ended."""
+    if not is_queued(job.platform.target):
+        with _lock:
+            _local_jobs.add(job)
+            if _holder:
+                _holder.close()
+
+
+def _has_local_job() -> bool:
+    from .status import status
+
+    for job in list(_local_jobs):
+        with suppress(StoreError):  # It has been removed.
+            if not status(job).end:
+                return True
+        _local_jobs.remove(job)
+    return False
+
+
+class Wait:
+    def __init__(self, job: JobFolder) -> None:
+        self._job, self._stack = job, ExitStack()
+        self._settings = job.platform.keep_alive if is_queued(job.platform.target) else None
+        self._deadline: float | None = None
+
+    def tend(self) -> None:
+        """Call it at each look. Whatever keeps it from holding, the wait goes on."""
+        global _holder
+        if not self._settings:
+            return
+        with _lock:
+            if _holder or _has_local_job():
+                return
+            try:
+                _holder = self
+                why = self._hold()
+            except DdpwError as error:
+                why = str(error).removeprefix("No GPU can be held: ").rstrip(".")
+            if why is not None:
+                self.close()
+                self._settings = None
+                if why and why not in _said:
+                    _said.add(why)
+                    say(f"keep_alive holds nothing, and the wait goes on as usual: {why}.")
+
+    def _hold(self) -> str | None:
+        """Returns why not; or nothing to say, once its time is up."""
+        from ...keepalive.held_time import Tally
+        from ...keepalive.keeper import Keeper, refusal
+        from ...machine import gpus
+
+        job, settings = self._job, self._settings
+        assert settings
+        sites = [job.manifest.site, *(place.site for place in job.places())]
+        if not all(site.allow_keep_alive for site in sites):
+            return refusal(job.where)
+        if not gpus.devices():  # A login node is spared the import of torch.
+            return f"this machine has no GPU{gpus.describe_mask()}"
+        if why := forbidden_here():
+            return why
+        if self._deadline is not None and settings.max_duration:
+            if (left := self._deadline - time.monotonic()) <= 0:
+                return ""
+            settings = dataclasses.replace(settings, max_duration=left)
+        keeper = Keeper(settings)
+        self._deadline = time.monotonic() + (settings.max_duration or math.inf)
+        self._stack.enter_context(Tally(job.current(), in_task=False).counting(keeper))
+        self._stack.enter_context(keeper)
+        return None
+
+    def close(self) -> None:
+        global _holder
+        with _lock:
+            try:
+                self._stack.close()
+            finally:
+                _holder = None if _holder is self else _holder

@@ -1,0 +1,67 @@
+"""A job's state: from its folder, and from its target where the folder cannot tell."""
+
+from __future__ import annotations
+
+import dataclasses
+from contextlib import suppress
+
+from ...lifecycle import attempts, verdict
+from ...spec.errors import StoreError
+from ...spec.states import State
+from ...store.folder import JobFolder
+from ...store.records import DiskFullError
+from ...store.schema import End, cancelled
+from ...targets import target_of
+from ...targets.protocol import Report
+
+
+def status(job: JobFolder, *, fresh: bool = False) -> Report:
+    """`fresh` asks the scheduler now, where a recent answer would otherwise do."""
+    launch = job.current()
+    if end := launch.end():
+        return Report.of(end)
+    target = target_of(job)
+    if job.platform.after and not launch.latest_attempts():
+        parents = [parent for parent in attempts.parents(launch) if parent.launches()]
+        waiting = [parent.id for parent in parents if not status(parent, fresh=fresh).end]
+        if broken := attempts.broken_chain(launch):
+            broken = launch.conclude(broken)
+            target.stop(launch)
+            return Report.of(broken)
+    else:
+        waiting = []
+    unplaced = None
+    if job.manifest.away and not job.places() and not job.is_rented:
+        from ..placement.survey import try_again
+
+        unplaced = try_again(launch)
+    report = unplaced or target.poll(launch, fresh=fresh)
+    if report.end is None:
+        if waiting and report.state is State.PENDING:
+            return Report(report.state, f"It waits for job {', '.join(waiting)} to complete.")
+        return report
+    try:
+        return Report.of(launch.conclude(report.end))
+    except DiskFullError:
+        # What keeps us from recording the end most likely kept the job from it too.
+        silent = report.end.failure and report.end.failure.kind in ("start", "lost")
+        guess = End("failed", verdict.disk_full()) if silent else report.end
+        return Report.of(launch.end() or dataclasses.replace(guess, time=report.end.time))
+
+
+def cancel(job: JobFolder, why: str = "The job was cancelled.") -> bool:
+    """False if the job had ended already. Once recorded, a cancel stands whatever the ranks do."""
+    launch, end = job.current(), cancelled(why)
+    if job.manifest.away:
+        from ...targets.remote import Remote
+
+        target = target_of(job)
+        assert isinstance(target, Remote)
+        return not launch.end() and target.cancel(launch, end)
+    if status(job).end:
+        return False
+    with suppress(StoreError):  # A full disk must not keep a job alive.
+        if launch.conclude(end) is not end:
+            return False
+    target_of(job).stop(launch)
+    return True

@@ -1,0 +1,56 @@
+"""Asking targets what they have, here or over SSH."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ...spec.address import Address
+from ...spec.errors import DdpwError
+from ...spec.platform import Platform, to_json
+from ...spec.site import LOCAL, SLURM, Site, is_queued
+from ...transport.session import Session, session, side_by_side
+
+if TYPE_CHECKING:
+    from ...targets.probe import Probe
+
+
+def address_of(site: Site) -> Address:
+    return Address(site.host or "", site.transport)
+
+
+def session_for(platform: Platform, site: Site) -> Session | None:
+    """None for a target that needs no SSH."""
+    return session(address_of(site), platform.interpreter) if site.host else None
+
+
+def _kind(platform: Platform, site: Site) -> str:
+    return site.kind if is_queued(platform.target) else LOCAL
+
+
+def probe(platform: Platform, site: Site, *, software: bool = False) -> Probe:
+    """Raises if the target cannot be reached."""
+    from ...targets.probe import Probe, take
+
+    kind = _kind(platform, site)
+    if far := session_for(platform, site):
+        fields = to_json(platform)
+        return Probe.from_json(far.ask("probe", kind=kind, platform=fields, software=software))
+    if kind == SLURM and not shutil.which("sbatch"):
+        from ...targets.slurm.target import why_no_slurm
+
+        raise DdpwError(why_no_slurm())
+    return take(kind, platform, software=software)
+
+
+def probe_all(targets: Sequence[tuple[Platform, Site]], *, software: bool = False) -> list[Probe]:
+    """All at once. One that cannot be reached has a probe that says why."""
+    from ...targets.probe import Probe
+
+    found = side_by_side(partial(probe, *target, software=software) for target in targets)
+    return [
+        Probe.failed(_kind(*target), str(one)) if isinstance(one, DdpwError) else one
+        for target, one in zip(targets, found, strict=True)
+    ]

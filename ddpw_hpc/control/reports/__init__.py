@@ -1,0 +1,1 @@
+"""Explanations, summaries and costs of jobs, as text and as plain data."""

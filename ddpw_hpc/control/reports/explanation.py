@@ -1,0 +1,187 @@
+"""Putting a job's state, end and use of resources into plain words."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+
+from ...spec.messages import plural
+from ...spec.platform import Platform, summary
+from ...spec.states import State
+from ...spec.units import GIB, show_bytes, show_seconds
+from ...store.folder import Attempt, JobFolder
+from ...store.schema import End, Failure, Usage
+from ...store.trials import Trials
+from ...targets.protocol import Report
+from ..monitor import metrics, sweep_progress, wandb_link
+
+_VERBS = {
+    State.COMPLETED: "completed",
+    State.CANCELLED: "was cancelled",
+    State.TIMEOUT: "timed out",
+}
+_SLURM_MEMORY = re.compile(r"exceeded memory limit \((\d+) > (\d+)\)")
+_CUDA_MEMORY = re.compile(r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError")
+_WASTED = 0.5
+
+
+def explain(job: JobFolder, report: Report) -> str:
+    handle = job.current().handle()
+    slurm = f", Slurm job {handle.slurm_id}" if handle and handle.slurm_id else ""
+    title = f"{'Sweep' if job.manifest.sweep else 'Job'} {job.id} ({job.manifest.name}{slurm})"
+    if report.end:
+        parts = [f"{title} {ending(job, report.end)}"]
+    else:
+        state = (
+            "cannot be reached; it may be running"
+            if report.state is State.UNKNOWN
+            else f"is {report.state}"
+        )
+        parts = [f"{title} {state}. {report.detail}".strip()]
+    if job.manifest.sweep:
+        parts += _trials(job, ended=report.end is not None)
+    attempts = job.attempts()
+    parts.append(f"Asked for: {summary(job.platform.replace(target=job.where))}.")
+    if attempts:
+        parts += _usage(job.platform, attempts[-1], completed=report.state is State.COMPLETED)
+    parts += _held(job)
+    if job.is_rented:
+        from . import costs
+
+        parts += costs.lines(job)
+    if attempts and (logged := metrics.of(job)):
+        parts += ["Metrics:", *metrics.lines(logged)]
+    parts += filter(None, [wandb_link.line(job)])
+    earlier = attempts if report.state is State.PENDING else attempts[:-1]
+    parts += [f"Attempt {attempt.number}: {_one_line(attempt.end())}" for attempt in earlier[-10:]]
+    return "\n".join([*parts, f"Folder: {job.path}"])
+
+
+def _trials(job: JobFolder, *, ended: bool) -> Iterator[str]:
+    trials = Trials(job, job.current().number)
+    yield f"Trials: {sweep_progress.count(trials, ended=ended)}."
+    failed = ((index, record) for index, record in trials.incomplete() if trials.has_failed(record))
+    for index, record in itertools.islice(failed, 10):
+        yield f"Trial {index}: {_one_line(record.end if record else None)}"
+
+
+def held_seconds(job: JobFolder) -> dict[str, float]:
+    """GPU-seconds under keep-alive, in all of the job's launches."""
+    holds = [hold for launch in job.launches() for hold in launch.holds()]
+    return {
+        "task": sum(hold.gpu_seconds for hold in holds if hold.in_task),
+        "caller": sum(hold.gpu_seconds for hold in holds if not hold.in_task),
+    }
+
+
+def _held(job: JobFolder) -> Iterator[str]:
+    where = {"task": "in the task", "caller": "by callers that waited"}
+    spans = [f"{show_seconds(s)} {where[who]}" for who, s in held_seconds(job).items() if s]
+    if spans:
+        yield f"GPU time held by keep-alive, which is not use: {'; '.join(spans)}."
+
+
+def _one_line(end: End | None) -> str:
+    if end is None:
+        return "cut off without a record, by a lost node or by Slurm."
+    return end.failure.message.partition("\n")[0] if end.failure else end.reason
+
+
+def ending(job: JobFolder, end: End, attempt: Attempt | None = None) -> str:
+    """The rest of a sentence that starts with the job's name, then the details."""
+    text = _VERBS.get(end.state, "failed") + "."
+    if failure := end.failure:
+        advice = _advice(job.platform, failure, attempt or job.current().last_attempt())
+        said_twice = failure.message == f"The job {text}"
+        lines = [
+            text if said_twice else f"{text} {failure.message}",
+            failure.traceback.rstrip(),
+            advice,
+            end.note,
+        ]
+        text = "\n".join(filter(None, lines))
+    return text
+
+
+def _peak(attempt: Attempt | None) -> int:
+    return (
+        max((usage.peak_memory for usage in attempt.usage().values()), default=0) if attempt else 0
+    )
+
+
+def _advice(platform: Platform, failure: Failure, attempt: Attempt | None) -> str:
+    if failure.kind == "memory":
+        seen = _SLURM_MEMORY.search(failure.traceback)
+        limit = int(seen[2]) if seen else (platform.mem_per_node or 0) * GIB
+        peak = max(_peak(attempt), int(seen[1]) if seen else 0)
+        against = f"{show_bytes(limit)} allowed" if limit else "the site's default"
+        more = math.ceil(2 * max(peak, limit, 1) / GIB)
+        return (
+            f"It had reached {show_bytes(peak)} on a node, against {against}. Try "
+            f"mem_per_node={more}."
+        )
+    if _CUDA_MEMORY.search(failure.message) or _CUDA_MEMORY.search(failure.traceback[-1500:]):
+        return (
+            "The GPU ran out of memory, which mem_per_node does not help. Try a smaller batch, "
+            "mixed precision, activation checkpointing, or a gpu_type with more memory."
+        )
+    if failure.kind == "timeout":
+        return "Raise the limit, or save and call context().requeue() when should_stop() is true."
+    if failure.kind == "signal" and failure.exit_code == 137 and (peak := _peak(attempt)):
+        return f"The node's processes held {show_bytes(peak)} at their peak."
+    return ""
+
+
+def _usage(platform: Platform, attempt: Attempt, *, completed: bool) -> Iterator[str]:
+    nodes, begin = list(attempt.usage().values()), attempt.begin()
+    if not nodes or begin is None:
+        return
+    end = attempt.end()
+    seconds = max(usage.seconds for usage in nodes)
+    elapsed = max(end.time - begin.time, seconds) if end else seconds
+    limit = begin.deadline - begin.time if begin.deadline else (platform.timeout_min or 0) * 60
+    cpus = max(usage.cpu_seconds / max(usage.seconds, 0.01) for usage in nodes)
+    memory, asked = _peak(attempt), (platform.mem_per_node or 0) * GIB
+    used = [
+        f"time {show_seconds(elapsed)}"
+        + (f" of {show_seconds(round(limit / 10) * 10)}" if limit >= 10 else ""),
+        f"CPU {cpus:.1f}"
+        + (
+            f" of {plural(platform.n_cpus_per_node, 'core')}"
+            if platform.n_cpus_per_node
+            else " cores"
+        ),
+        f"memory {show_bytes(memory)}"
+        + (f" of {show_bytes(asked)}" if asked else "")
+        + " at its peak",
+        *_gpu_use(nodes),
+    ]
+    yield f"Used{' on the busiest node' if len(nodes) > 1 else ''}: {'; '.join(used)}."
+    fitting = {
+        "n_cpus_per_node": max(math.ceil(cpus * 1.5), platform.n_procs_per_node),
+        "mem_per_node": math.ceil(memory * 1.5 / GIB),
+        "timeout_min": math.ceil((elapsed * 1.5 + platform.stop_notice) / 60),
+    }
+    smaller = [
+        f"{name}={n}"
+        for name, n in fitting.items()
+        if n <= (getattr(platform, name) or 0) * _WASTED
+    ]
+    if completed and smaller:
+        yield (
+            "Most of the request went unused. A smaller one starts sooner: try "
+            f"{', '.join(smaller)}."
+        )
+
+
+def _gpu_use(nodes: list[Usage]) -> Iterator[str]:
+    loads = [usage.gpu_utilisation for usage in nodes if usage.gpu_utilisation is not None]
+    if loads:
+        fullest = max(nodes, key=lambda usage: usage.gpu_peak_memory or 0)
+        peak, total = (
+            show_bytes(fullest.gpu_peak_memory or 0),
+            show_bytes(fullest.gpu_total_memory or 0),
+        )
+        yield f"GPU {sum(loads) / len(loads):.0f}% busy, with {peak} of {total} at its peak"

@@ -1,0 +1,88 @@
+"""Jobs as plain data, for tables and JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from ...spec.errors import StoreError
+from ...spec.states import State
+from ...store.folder import JobFolder
+from ...store.trials import Trials
+from ...targets.protocol import Report
+from ..job import attempt_of
+from ..monitor import metrics, sweep_progress, wandb_link
+from ..monitor.status import status
+from . import explanation
+
+
+@dataclass(frozen=True)
+class Summary:
+    id: str
+    name: str
+    state: State
+    target: str | None = None
+    slurm_id: str | None = None
+    world_size: int | None = None
+    submitted: float | None = None
+    seconds: float | None = None
+    """How long its latest attempt has run; for a sweep, since its first worker began."""
+    attempt: int | None = None
+    exit_code: int | None = None
+    message: str = ""
+    trials: sweep_progress.Counts | None = None
+    """For a sweep."""
+
+
+def summary(job: JobFolder, *, fresh: bool = False) -> Summary:
+    """A damaged job gets a row that says so, and leaves the others alone."""
+    try:
+        return _summary(job, status(job, fresh=fresh))
+    except StoreError as error:
+        return Summary(job.id, "(unreadable)", State.UNKNOWN, message=str(error))
+
+
+def _summary(job: JobFolder, report: Report) -> Summary:
+    launch, end = job.current(), report.end
+    handle, attempt = launch.handle(), launch.last_attempt()
+    firsts = (
+        [attempt] if attempt else [first for w in launch.workers() for first in w.attempts()[:1]]
+    )
+    begins = [begin.time for first in firsts if (begin := first.begin())]
+    trials = Trials(job, launch.number)
+    until = (attempt.end() if attempt else None) or end
+    return Summary(
+        id=job.id,
+        name=job.manifest.name,
+        state=report.state,
+        target=job.where,
+        slurm_id=handle.slurm_id if handle else None,
+        world_size=job.platform.world_size,
+        submitted=job.manifest.created,
+        seconds=(until.time if until else time.time()) - min(begins) if begins else None,
+        attempt=attempt.number if attempt else None,
+        exit_code=end.exit_code if end else None,
+        message=end.failure.message if end and end.failure else report.detail,
+        trials=sweep_progress.count(trials, ended=bool(end)) if job.manifest.sweep else None,
+    )
+
+
+def details(job: JobFolder, *, fresh: bool = True) -> dict[str, Any]:
+    report, attempt = status(job, fresh=fresh), attempt_of(job)
+    failure = report.end.failure if report.end else None
+    return dataclasses.asdict(_summary(job, report)) | {
+        "reason": report.end.reason if report.end else None,
+        "rank": failure.rank if failure else None,
+        "host": failure.host if failure else None,
+        "traceback": failure.traceback if failure else "",
+        "explanation": explanation.explain(job, report),
+        "platform": job.manifest.platform,
+        "usage": [dataclasses.asdict(usage) for usage in attempt.usage().values()],
+        "held_gpu_seconds": explanation.held_seconds(job),
+        "metrics": metrics.latest(metrics.of(job)),
+        "tracking": wandb_link.describe(job),
+        "folder": str(job.path),
+        "output_dir": str(attempt.output),
+    }

@@ -1,0 +1,183 @@
+"""Starting, watching and ending jobs for a caller elsewhere. Each request is safe to repeat."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from ...machine import processes, secrets
+from ...machine.device_locks import Claim, Slots
+from ...node.supervision import multi_host
+from ...spec.errors import DdpwError, PlatformError, StoreError
+from ...spec.site import on_slurm
+from ...store import mirror, records
+from ...store.changes import Changes
+from ...store.folder import JobFolder, Launch
+from ...store.home import Home, remove
+from ...store.schema import End, Submission, cancelled
+from ...targets import target_of
+from ...targets.host import Host
+from ...targets.protocol import Report
+from ..monitor import status
+from ..submit import submission
+from . import login_environment
+
+Reference = dict[str, Any]
+
+
+def _open(reference: Reference) -> JobFolder:
+    job = login_environment.folder(reference)
+    if "job.json" in job.names() and on_slurm(job.platform.target, job.manifest.site):
+        login_environment.has_slurm()
+    return job
+
+
+def _has(job: JobFolder, launch: int) -> bool:
+    return f"launch-{launch}" in job.names()
+
+
+def _check_secrets(job: JobFolder) -> None:
+    wanted = {n: ref for n, ref in job.platform.secrets.items() if ref.startswith("env:")}
+    try:
+        secrets.resolve({} if job.platform.setup else wanted, job.manifest.cwd)
+    except PlatformError as error:
+        raise PlatformError(f"{error} The caller does not have it either.") from None
+
+
+class Jobs:
+    def __init__(self, emit: Callable[[Any, bytes], None]) -> None:
+        self._emit = emit
+        self._changes: dict[str, Changes] = {}
+        self._reserved: dict[str, Slots] = {}
+
+    def start(
+        self, job: Reference, launch: int, first_attempt: int, secrets: dict[str, str]
+    ) -> dict[str, Any]:
+        folder = _open(job)
+        with mirror.locked(folder.path, "start"), login_environment.with_variables(secrets):
+            if not _has(folder, launch):
+                caller = processes.identify(os.getpid())
+                try:
+                    _check_secrets(folder)
+                    record = Submission(time.time(), first_attempt, caller)
+                    submission.begin(folder.add_launch(launch, record))
+                except Exception:
+                    if not folder.launches():
+                        remove(folder.path)
+                    raise
+            elif status.status(folder).stalled:
+                _check_secrets(folder)
+                Host().resume(folder.current())
+        handle = folder.launch(launch).handle()
+        return dataclasses.asdict(handle) if handle else {}
+
+    def look(self, questions: list[dict[str, Any]], fresh: bool) -> list[Any]:
+        answers: list[Any] = []
+        for index, question in enumerate(questions):
+            try:
+                answers.append(self._look(index, fresh, **question))
+            except (StoreError, PlatformError) as error:  # It must not hide the others.
+                answers.append({"error": f"On {processes.host()}: {error}"})
+        return answers
+
+    def _look(
+        self, index: int, fresh: bool, job: Reference, launch: int, kinds: list[str], known: Any
+    ) -> dict[str, Any] | None:
+        folder = _open(job)
+        if not _has(folder, launch):
+            return None
+        earlier = folder.launch(launch).end()
+        report = Report.of(earlier) if earlier else status.status(folder, fresh=fresh)
+        end = report.end
+        settled = end and (
+            end.reason == "completed"
+            or (bool(kinds) and not target_of(folder).holds(folder.launch(launch)))
+        )
+        if known is not None:
+            self._changes[job["name"]] = Changes(folder, known)
+        for head, data in self._changes[job["name"]].since(launch, frozenset(kinds)):
+            self._emit(head | {"job": index}, data)
+        return dataclasses.asdict(report) | {"settled": bool(settled)}
+
+    def cancel(self, job: Reference, launch: int, why: str) -> bool:
+        """Whether it ends as cancelled. One that has not arrived is kept from ever starting."""
+        folder = _open(job)
+        if "job.json" not in folder.names():
+            return True
+        with mirror.locked(folder.path, "start"):
+            if not _has(folder, launch):
+                record = Submission(time.time(), 0, processes.identify(os.getpid()))
+                folder.add_launch(launch, record).conclude(cancelled(why))
+            end = None if status.cancel(folder, why) else folder.launch(launch).end()
+        return end is None or end.reason == "cancelled"
+
+    def withdraw(self, job: Reference, launch: int) -> None:
+        """Another host has refused its part, so this one's never was."""
+        folder = _open(job)
+        if _has(folder, launch):
+            status.cancel(folder)
+            remove(folder.launch(launch).path)
+        if not folder.launches():
+            remove(folder.path)
+
+    def close(self, job: Reference, launch: int, end: dict[str, Any]) -> None:
+        _open(job).launch(launch).conclude(records.decode(end, End))
+
+    def holds(self, job: Reference) -> bool:
+        folder = _open(job)
+        return bool(folder.launches()) and target_of(folder).holds(folder.current())
+
+    def stacks(self, job: Reference, trial: int | None) -> list[dict[str, Any]]:
+        from ..access import stack_requests
+        from ..sweep import Sweep
+
+        folder = _open(job)
+        found = stack_requests.ask(folder, None if trial is None else Sweep(folder)[trial])
+        return [dataclasses.asdict(node) for node in found]
+
+    def forget(self, jobs: list[Reference]) -> None:
+        """Remove ended jobs, and the snapshots that only they used."""
+        from ..admin import cleanup
+
+        for job in jobs:
+            remove(login_environment.folder(job).path)
+        stores = [login_environment.store(job["root"]) for job in jobs]
+        cleanup.carry_out(cleanup.plan(Home.default(), math.inf, stores))
+
+    def reserve(self, job: Reference, launch: int, attempt: int) -> str:
+        """Lock this host's devices for a job that spans several. Returns why not, if so."""
+        own = _open(job).launch(launch)
+        self.release(job)
+        if own.end() or Host().holds(own) or attempt in [a.number for a in own.attempts()]:
+            return "Another caller has started it."
+        with closing(Claim(own.job.platform, own.submission.created, own.job.id)) as claim:
+            if (slots := claim.attempt()) is None:
+                return claim.why
+        self._reserved[job["name"]] = slots
+        return ""
+
+    def release(self, job: Reference) -> None:
+        if slots := self._reserved.pop(job["name"], None):
+            slots.close()
+
+    def start_node(
+        self,
+        job: Reference,
+        launch: int,
+        attempt: int,
+        hosts: list[str],
+        first: list[str],
+        token: str,
+        secrets: dict[str, str],
+    ) -> list[str]:
+        own: Launch = _open(job).launch(launch)
+        if job["name"] not in self._reserved:
+            raise DdpwError(f"The connection to {processes.host()} broke while the job started.")
+        with login_environment.with_variables(secrets | {multi_host.TOKEN: token}):
+            _check_secrets(own.job)
+            return Host().start_node(own, self._reserved[job["name"]], attempt, hosts, first)

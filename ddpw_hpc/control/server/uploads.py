@@ -1,0 +1,161 @@
+"""Receiving a job: its project, by content, and then its folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...spec.errors import DdpwError, UnschedulableError
+from ...spec.platform import Platform, to_json
+from ...spec.site import HOST, on_slurm
+from ...store import mirror, records, runtime, snapshots
+from ...store.folder import RUNTIME_ENTRY
+from ...store.home import Home, remove
+from ...store.schema import Manifest
+from ...targets import probe, target_named
+from ...transport.wire import Message
+from . import login_environment
+
+
+@dataclass(frozen=True)
+class _Offer:
+    store: Home
+    name: str
+    manifest: Manifest
+    files: dict[str, str]
+    links: dict[str, str]
+    templates: dict[str, str]
+
+
+class Arrivals:
+    incoming: Iterator[Message]
+    """What came with the current request."""
+
+    def __init__(self) -> None:
+        self._offered: _Offer | None = None
+        self._runtimes: dict[Home, Path] = {}
+
+    def offer(
+        self,
+        job: dict[str, Any],
+        manifest: dict[str, Any],
+        parents: list[dict[str, Any]],
+        templates: dict[str, str],
+        base: str | None,
+        changed: dict[str, str | None],
+        links: dict[str, str],
+    ) -> str | list[str]:
+        """The objects that are missing here; or that the job is `there`; or `no base`."""
+        store = login_environment.store(job["root"])
+        if "job.json" in store.job(job["name"]).names():
+            return "there"
+        before = snapshots.listing_of(store.path / "snapshots" / base) if base else ({}, {})
+        if before is None:
+            return "no base"
+        files = {name: digest for name, digest in (before[0] | changed).items() if digest}
+        record = dataclasses.replace(
+            records.decode(manifest, Manifest),
+            cwd=os.path.expanduser("~"),
+            python=sys.executable,
+            parents=[str(login_environment.folder(parent).path) for parent in parents],
+        )
+        _check(record)
+        self._offered = _Offer(store, job["name"], record, files, links, templates)
+        objects = store.area("objects")
+        return [digest for digest in set(files.values()) if not snapshots.has(objects, digest)]
+
+    def deliver(self) -> str | None:
+        """The rest of the last offer. Returns its snapshot's name."""
+        assert self._offered
+        offer, store = self._offered, self._offered.store
+        if store.job(offer.name).path.exists():  # A delivery that was cut off.
+            remove(store.job(offer.name).path)
+        job = store.new_job(offer.name)
+        try:
+            self._receive(store, job.path)
+            code = offer.manifest.code
+            if code.snapshot:
+                snapshot = snapshots.publish(store, "snapshots", offer.files, offer.links)
+                start = code.start_in if (snapshot / code.start_in).is_dir() else ""
+                code = dataclasses.replace(code, snapshot=str(snapshot), start_in=start)
+            with records.writing(job.path):
+                job.checkpoints.mkdir(exist_ok=True)
+                platform = with_templates(offer.manifest.platform, offer.templates, job.path)
+            manifest = dataclasses.replace(
+                offer.manifest, platform=platform, code=code, runtime=str(self._runtime(store))
+            )
+            records.write_once(job.path / "job.json", _with_partition(manifest), durable=True)
+        except BaseException:
+            if "job.json" not in job.names():
+                remove(job.path)
+            raise
+        return code.snapshot and Path(code.snapshot).name
+
+    def _receive(self, store: Home, folder: Path) -> None:
+        objects = store.area("objects")
+        with ExitStack() as stack:
+            current = None
+            for (kind, name), data in self.incoming:
+                if kind == "file":
+                    if name != current:
+                        stack.close()
+                        current, path = name, mirror.inside(folder, name)
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        file = stack.enter_context(records.replacing(path))
+                    file.write(data)
+                elif snapshots.keep(objects, data, executable=name.endswith("x")) != name:
+                    raise DdpwError("A file in the job's snapshot has changed. Submit it again.")
+
+    def _runtime(self, store: Home) -> Path:
+        known = self._runtimes.get(store)
+        if known is None or not (known / RUNTIME_ENTRY).exists():
+            known = self._runtimes[store] = runtime.freeze(store)
+        return known
+
+
+def with_templates(
+    platform: dict[str, Any], templates: dict[str, str], folder: Path
+) -> dict[str, Any]:
+    """Keep the user's templates in a folder, and point the Platform at the first."""
+    for name, text in templates.items():
+        (folder / "templates").mkdir(exist_ok=True)
+        (folder / "templates" / name).write_text(text, encoding="utf-8")
+    first = next(iter(templates), None)
+    return platform | {"template": str(folder / "templates" / first)} if first else platform
+
+
+def _with_partition(manifest: Manifest) -> Manifest:
+    from ...targets.slurm import preview
+
+    platform = Platform(**manifest.platform)
+    if platform.partition != "auto" or not on_slurm(platform.target, manifest.site):
+        return manifest
+    chosen = platform.replace(partition=preview.best_partition(manifest))
+    return dataclasses.replace(manifest, platform=to_json(chosen))
+
+
+def _check(manifest: Manifest) -> None:
+    """Before anything is uploaded."""
+    platform = Platform(**manifest.platform)
+    if on_slurm(platform.target, manifest.site):
+        login_environment.has_slurm()
+    target_named(platform.target, manifest.site).check(platform)
+    if manifest.site.kind == HOST and manifest.part and platform.ipc_protocol == "file":
+        reason = "ipc_protocol='file' needs a file system that the hosts share. Leave it out."
+        raise UnschedulableError({platform.target: reason})
+    if manifest.code.python and not platform.template:  # A container's is known only inside it.
+        found = probe.take(HOST, platform, software=True).python
+        if found and found.split(".")[:2] != manifest.code.python.split("."):
+            reason = (
+                f"the task is a closure, a lambda or a notebook's function, which travels as "
+                f"bytecode for Python {manifest.code.python}, and the Python there is {found}. "
+                "Make it a top-level function in a file with an `if __name__ == '__main__':` "
+                "guard, or use the same version."
+            )
+            raise UnschedulableError({platform.target: reason})

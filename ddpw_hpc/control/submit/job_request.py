@@ -1,0 +1,196 @@
+"""From a JobSpec to a Request: the configuration applied, a target chosen, and both checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...node.common import project_imports
+from ...spec import checks
+from ...spec.errors import DdpwError, UnschedulableError
+from ...spec.jobspec import JobSpec
+from ...spec.messages import say
+from ...spec.platform import Platform, to_json
+from ...spec.site import ALLOCATION, CLOUD, LOCAL, REMOTE, Site, on_slurm
+from ...store import tree
+from ...store.folder import JobFolder
+from ...store.home import Home
+from ...store.schema import Away, Code, Manifest, Place
+from ...targets import target_named
+from ..bundle.sweep_spec import SweepSpec
+from ..config import settings
+from ..config.settings import Config
+from ..monitor.status import status
+from ..placement import survey
+
+
+@dataclass(frozen=True)
+class Request:
+    spec: JobSpec
+    site: Site
+    configured: Config
+    parents: list[JobFolder]
+    sweep: SweepSpec | None = None
+    places: list[Place] | None = None
+    """None for a job that needs no SSH. Empty for one that waits for a target to appear."""
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether it runs on rented boxes, and ends with its caller."""
+        return self.site.kind == CLOUD and not self.spec.platform.detach
+
+    @property
+    def store(self) -> Home:
+        return self.configured.home if self.places is not None else self._own_store
+
+    @property
+    def _own_store(self) -> Home:
+        return settings.store_for(self.site) if self.site.job_root else self.configured.home
+
+    @property
+    def parallelism(self) -> int | None:
+        wanted = self.sweep and self.sweep.parallelism
+        return None if wanted is None else checks.whole(1)("parallelism", wanted)
+
+
+def _bare(spec: JobSpec, sweep: SweepSpec | None) -> Request:
+    configured = Config.load(spec.client)
+    parents = [configured.home.find(key) for key in spec.platform.after]
+    if parents:
+        platform = spec.platform.replace(after=[parent.id for parent in parents])
+        spec = dataclasses.replace(spec, platform=platform)
+    return Request(spec, Site(), configured, parents, sweep)
+
+
+def _at(request: Request, platform: Platform, site: Site, places: list[Place] | None) -> Request:
+    if platform.target == ALLOCATION:
+        from ...targets import allocation
+
+        platform = allocation.filled(platform)
+    spec = dataclasses.replace(request.spec, platform=platform)
+    return dataclasses.replace(request, spec=spec, site=site, places=places)
+
+
+def _as_named(request: Request) -> Request:
+    platform, site = request.configured.apply(request.spec.platform)
+    places = [survey.place_of(platform, site, request.parallelism)] if site.host else None
+    return _at(request, platform, site, places)
+
+
+def _rented(request: Request, name: str) -> Request:
+    from ...targets.cloud import terms
+
+    platform, site = request.configured.apply(request.spec.platform.replace(target=name))
+    terms.check(platform, is_sweep=request.sweep is not None)
+    for parent in request.parents:
+        if not status(parent).end:
+            reason = f"after names job {parent.id}, which has not ended. A box would wait for pay."
+            raise UnschedulableError({name: reason})
+    return _at(request, platform, site, [])
+
+
+def resolve(spec: JobSpec) -> Request:
+    """On the very target that it names, whether or not it fits there."""
+    return _as_named(_bare(spec, None))
+
+
+def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
+    request = _bare(spec, sweep)
+    asked, configured = request.spec.platform, request.configured
+    may_wait = asked.on_unschedulable == "queue"
+    if all(map(configured.is_cloud, (asked.target, *asked.fallback_targets))):
+        return _rented(request, asked.target)
+    if not survey.has_choice(asked) and (asked.target in configured.names() or not may_wait):
+        named = _as_named(request)
+        if not survey.needs_looking(named.spec.platform, named.site):
+            return named
+    trials = len(sweep.calls) if sweep else None
+    placement, sites = survey.survey(configured, asked, trials, request.parallelism)
+    cloud, refusals = survey.cloud_instead(configured, asked, placement)
+    if cloud:
+        return _rented(request, cloud)
+    if not placement.shares:
+        placement = dataclasses.replace(placement, reasons=placement.reasons | refusals)
+        names = [n for n in (asked.target, *asked.fallback_targets) if not configured.is_cloud(n)]
+        # Only a target behind SSH can be given a job later.
+        may_come = any(n == REMOTE or n not in sites or sites[n].host for n in names)
+        if not may_wait or not may_come:
+            raise UnschedulableError(placement.reasons)
+        say(f"the job waits for a target that fits.\n{UnschedulableError(placement.reasons)}")
+        return _at(
+            request, asked.replace(target=REMOTE) if asked.target == LOCAL else asked, Site(), []
+        )
+    first = placement.shares[0]
+    site = sites[first.name]
+    places = survey.places_of(placement.shares, sites) if site.host else None
+    return _at(request, first.platform, site, places)
+
+
+def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
+    """Refuse what cannot run."""
+    if project_imports.importing_script:
+        raise DdpwError(
+            "A job was started while its own module was being imported on the node, which would "
+            "never end. Put that call under `if __name__ == '__main__':`."
+        )
+    request = placed(spec, sweep)
+    platform = request.spec.platform
+    if request.places is not None:
+        return request
+    target_named(platform.target).check(platform)
+    if platform.engine == "ray":
+        _check_ray(platform)
+    for parent in request.parents:
+        if parent.manifest.away and not parent.current().end():
+            reason = f"after names job {parent.id}, which runs elsewhere. Wait for it first."
+            raise UnschedulableError({platform.target: reason})
+    if platform.partition != "auto" or not on_slurm(platform.target, request.site):
+        return request
+    from ...targets.slurm.preview import best_partition
+
+    chosen = platform.replace(partition=best_partition(imagine(request)))
+    return _at(request, chosen, request.site, None)
+
+
+def _check_ray(platform: Platform) -> None:
+    """Where the job may get another Python, only its nodes can tell."""
+    from ...machine import processes
+    from ...node.agent import ray_process
+
+    if platform.setup or platform.interpreter or platform.template or "PYTHONPATH" in platform.env:
+        return
+    if why := ray_process.missing(processes.host()):
+        raise UnschedulableError({platform.target: why})
+
+
+def describe(request: Request, job_id: str, code: Code, frozen_runtime: Path | str) -> Manifest:
+    spec, files = request.spec, request.configured.sources
+    fields: dict[str, Any] = to_json(spec.platform)
+    return Manifest(
+        id=job_id,
+        name=spec.name,
+        created=time.time(),
+        kind=spec.kind,
+        platform=fields,
+        argv=list(spec.command or sys.argv),
+        cwd=os.getcwd(),
+        python=sys.executable,
+        runtime=str(frozen_runtime),
+        code=code,
+        site=request.site,
+        profiles=request.configured.profiles,
+        parents=[str(parent.path) for parent in request.parents],
+        away=None if request.places is None else Away(list(map(str, files))),
+    )
+
+
+def imagine(request: Request) -> Manifest:
+    """The manifest of a job that is only asked about."""
+    if request.places is not None:
+        return dataclasses.replace(describe(request, "JOB_ID", Code(), ""), parents=[], away=None)
+    return describe(request, "JOB_ID", Code(root=str(tree.project_root(Path.cwd()))), "")

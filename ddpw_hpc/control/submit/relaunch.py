@@ -1,0 +1,43 @@
+"""Running a finished job again."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from ...spec.errors import DdpwError
+from ...store.folder import JobFolder
+from ...targets import target_of
+from ..monitor.status import status
+from . import submission
+
+_PATIENCE = 60.0
+
+
+def relaunch(job: JobFolder) -> None:
+    manifest, report = job.manifest, status(job, fresh=True)
+    if report.end is None:
+        raise DdpwError(
+            f"Job {job.id} is {report.state}. Only a job that has ended can be retried."
+        )
+    if manifest.sweep and report.end.reason == "completed":
+        raise DdpwError(f"Every trial of sweep {job.id} has completed, so there is none to retry.")
+    if manifest.in_process:
+        raise DdpwError(
+            f"Job {job.id} ran inside its caller, so neither its code nor its arguments were "
+            "stored. Jobs from submit() and run() can be retried."
+        )
+    folders = () if manifest.away else (manifest.runtime, manifest.code.snapshot, manifest.cwd)
+    for needed in filter(None, folders):
+        if not os.path.isdir(needed):
+            raise DdpwError(f"Job {job.id} cannot be retried: it needs {needed}, which is gone.")
+    target = target_of(job)
+    target.check(job.platform)
+    deadline = time.monotonic() + _PATIENCE
+    while target.holds(job.current()):  # Two attempts must not write checkpoints at once.
+        if time.monotonic() > deadline:
+            raise DdpwError(
+                f"The last attempt of job {job.id} has not let go of its nodes. Try again soon."
+            )
+        time.sleep(0.1 if job.platform.target == "local" else 2)
+    submission.start(job)

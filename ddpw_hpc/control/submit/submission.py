@@ -1,0 +1,181 @@
+"""From a Request to a job: write its folder, and only then ask the target."""
+
+from __future__ import annotations
+
+import dataclasses
+import mmap
+import os
+import time
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from ...lifecycle import attempts, sweep_ends
+from ...machine import processes, secrets
+from ...node.payload import Payload
+from ...spec import checks
+from ...spec.errors import DdpwError, PlatformError
+from ...spec.jobspec import JobSpec
+from ...spec.messages import plural, say
+from ...spec.platform import summary
+from ...spec.site import CLOUD, is_queued
+from ...store import records, runtime, trials
+from ...store.folder import JobFolder, Launch
+from ...store.home import remove
+from ...store.schema import Submission, SweepPlan
+from ...targets import target_named, target_of
+from ..bundle import project_code
+from ..bundle.pickler import Packer
+from ..bundle.sweep_spec import SweepSpec, packed
+from ..monitor import gpu_hold, wandb_link
+from ..monitor.status import status
+from . import job_request
+from .job_request import Request
+
+# Shorter values turn up in any pickle by chance.
+_SHORTEST_SECRET = 8
+
+
+def submit(spec: JobSpec, sweep: SweepSpec | None = None, *, attached: bool = False) -> JobFolder:
+    """`attached`: a local job ends with this process. If this raises, nothing is queued or left."""
+    return carry_out(job_request.check(spec, sweep), attached=attached)
+
+
+def carry_out(
+    request: Request, *, attached: bool = False, finish_on_node: bool = True
+) -> JobFolder:
+    job = prepare(request, finish_on_node=finish_on_node)
+    try:
+        start(job, attached=attached)
+    except Exception:  # Not Ctrl-C: the target may have the job, which its marker will then show.
+        if not job.launches():
+            remove(job.path)
+        raise
+    return job
+
+
+def prepare(request: Request, *, finish_on_node: bool = True) -> JobFolder:
+    """Write the job's folder. It becomes a job with `start`."""
+    job = request.store.new_job(listed_in=request.configured.home)
+    try:
+        _fill(job, request, finish_on_node)
+    except BaseException:
+        remove(job.path)
+        raise
+    return job
+
+
+def _plan(request: Request, sweep: SweepSpec) -> SweepPlan:
+    platform, wanted = request.spec.platform, request.parallelism
+    if request.places is None:
+        parallelism = target_named(platform.target).parallelism(platform, wanted)
+    else:
+        parallelism = sum(place.parallelism for place in request.places) or wanted or 0
+        parallelism = parallelism or int(request.site.kind == CLOUD)
+    return SweepPlan(len(sweep.calls), parallelism, checks.flag("pack", sweep.pack))
+
+
+def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
+    spec, home, sweep = request.spec, request.store, request.sweep
+    plan, packer = _plan(request, sweep) if sweep else None, Packer(spec.function or print)
+    away = request.places is not None
+    if sweep:
+        trials.write_arguments(job, packed(sweep.calls, spec.function, packer))
+    if spec.function is None:
+        code = project_code.for_command(spec, home, away=away)
+    else:
+        upon_finish = spec.platform.upon_finish if finish_on_node else None
+        with records.replacing(job.payload) as file:
+            packer.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
+        code = project_code.for_function(spec, packer, home, away=away)
+    with records.writing(job.checkpoints):
+        job.checkpoints.mkdir()
+    manifest = job_request.describe(request, job.id, code, "" if away else runtime.freeze(home))
+    if request.places:
+        job.settle_in(request.places)
+    manifest = dataclasses.replace(manifest, sweep=plan)
+    records.write_once(job.path / "job.json", manifest, durable=True)
+    _check_secrets(job)
+
+
+def _check_secrets(job: JobFolder) -> None:
+    """Fail now for a secret that will be missing, or that is about to be stored."""
+    platform = job.platform
+    for name, reference in platform.secrets.items():
+        try:
+            value = secrets.resolve({name: reference}, job.manifest.cwd)[name]
+        except PlatformError:
+            on_node = is_queued(platform.target) and reference.startswith("file:")
+            if platform.setup or on_node or job.manifest.away:
+                continue  # It may exist on the node alone.
+            raise
+        if holds_text(job, value):
+            raise DdpwError(
+                f"The value of the secret {name} is in the job's arguments, globals or "
+                f"env, where it would be stored. Read os.environ[{name!r}] in the task."
+            )
+
+
+def holds_text(job: JobFolder, text: str) -> bool:
+    value = os.fsencode(text)
+    for path in job.path.iterdir() if len(value) >= _SHORTEST_SECRET else ():
+        with suppress(OSError, ValueError), open(path, "rb") as file:
+            if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(value) >= 0:
+                return True
+    return False
+
+
+def add_launch(job: JobFolder, *, attached: bool, slot: int = 0) -> Launch:
+    launches, earlier = job.launches(), job.attempts()
+    first_attempt = earlier[-1].number + 1 if earlier else 0
+    record = Submission(time.time(), first_attempt, processes.identify(os.getpid()), attached, slot)
+    launch = job.add_launch(launches[-1].number + 1 if launches else 0, record)
+    gpu_hold.make_room(job)
+    return launch
+
+
+def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
+    is_tied = attached and not is_queued(job.platform.target)
+    launch = add_launch(
+        job, attached=not job.platform.detach if job.is_rented else is_tied, slot=slot
+    )
+    if begin(launch) and job.platform.verbose:
+        _announce(launch)
+
+
+def begin(launch: Launch) -> bool:
+    """Hand a new launch to its target. False if it has ended without that."""
+    try:
+        for parent in attempts.parents(launch):
+            status(parent, fresh=True)  # Slurm refuses to wait for a job that it has forgotten.
+        end = attempts.broken_chain(launch)
+        if end := end or (sweep_ends.finished(launch) if launch.job.manifest.sweep else None):
+            launch.conclude(end)
+            return False
+        with _boxes(launch):
+            target_of(launch.job).start(launch)
+    except Exception:
+        if launch.handle() is None:
+            remove(launch.path)
+        raise
+    return True
+
+
+def _boxes(launch: Launch) -> AbstractContextManager[None]:
+    if not launch.job.is_rented:
+        return nullcontext()
+    from ..cloud.rental import boxes_for
+
+    return boxes_for(launch)
+
+
+def _announce(launch: Launch) -> None:
+    job, handle = launch.job, launch.handle()
+    queued = f" is Slurm job {handle.slurm_id}" if handle and handle.slurm_id else ""
+    plan, each = job.manifest.sweep, ""
+    if plan:
+        is_limited = plan.parallelism and plan.parallelism < plan.count
+        at_once = f"up to {plan.parallelism} at once, " if is_limited else ""
+        each = f"{plural(plan.count, 'trial')}, {at_once}each "
+    what = summary(job.platform.replace(target=job.where))
+    say(f"{'sweep' if plan else 'job'} {job.id} ({job.manifest.name}){queued}: {each}{what}")
+    if (run := wandb_link.describe(job)) and run["url"]:
+        say(f"Weights & Biases: {run['url']}")

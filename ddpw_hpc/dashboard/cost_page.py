@@ -1,0 +1,55 @@
+"""What rented boxes cost, the GPU time held on Slurm, and the panic button."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from ..control.reports import costs
+from ..spec.errors import DdpwError
+from ..spec.messages import warn
+from ..targets.cloud import abandoned_boxes
+from .background_tasks import Errand
+from .cache import NotYet
+from .state import INTERVAL, Desk, Given
+
+_INTERVAL = 15.0
+_MOST_DELETED = 50
+
+
+def cost(desk: Desk, _: Given) -> dict[str, Any]:
+    """Neither a silent box nor a silent cluster may keep the figures and the button away."""
+    hours = None
+    with suppress(NotYet):
+        desk.shared.get("reap", _INTERVAL, lambda: abandoned_boxes.reap(desk.home))
+    with suppress(NotYet):
+        hours = desk.shared.get("hours", _INTERVAL, desk.gpu_hours.rows)
+    totals = desk.shared.get("totals", INTERVAL, lambda: costs.totals(desk.home))
+    boxes = sorted(totals.boxes, key=lambda box: box.state == "deleted")
+    shown = boxes[: totals.running + _MOST_DELETED]
+    return vars(totals) | {"boxes": shown, "leases": len(boxes), "slurm": hours}
+
+
+def kill_all(desk: Desk, given: Given) -> Errand:
+    if not given.flag("confirmed"):
+        raise DdpwError("Deleting all boxes has to be confirmed.")
+
+    def work(_: Errand) -> str:
+        try:
+            credentials = list(desk.config().credentials.values())
+        except DdpwError as error:  # Each lease holds all that is needed to end it.
+            warn(str(error))
+            credentials = []
+        result = abandoned_boxes.kill_all(desk.home, credentials, fetch=given.flag("fetch"))
+        lines = [f"Boxes deleted: {len(result.deleted)}.", *result.problems()]
+        if result.others:
+            lines.append(
+                f"Left alone, since they were rented elsewhere: {', '.join(result.others)}."
+            )
+        if result.problems():
+            raise DdpwError("\n".join(lines))
+        return "\n".join(lines)
+
+    # One that is held up by a fetch must not hold up one that gives the files up.
+    title = "Deleting all boxes" + ("" if given.flag("fetch") else ", without their files")
+    return desk.errands.start(title, work, ends=True)

@@ -1,0 +1,86 @@
+"""The form that starts a run: its choices, the plan, and the start."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Any
+
+from ..control.config.platform_text import REPEATED, SINGLE, platform_from
+from ..control.submit import dry_run, job_request, submission
+from ..machine import processes
+from ..spec.errors import DdpwError, UnschedulableError
+from ..spec.jobspec import JobSpec, Kind
+from ..spec.platform import summary
+from ..spec.site import CLOUD, LOCAL, REMOTE, SLURM, on_slurm
+from .background_tasks import Errand
+from .state import Desk, Given
+
+
+def choices(desk: Desk, _: Given) -> dict[str, Any]:
+    configured = desk.config()
+    targets = [LOCAL, SLURM, *configured.targets, *[REMOTE] * bool(configured.pool())]
+    targets += [*configured.credentials, *[CLOUD] * bool(configured.credentials)]
+    return {
+        "host": processes.host(),
+        "cwd": os.getcwd(),
+        "targets": list(dict.fromkeys(targets)),
+        "profiles": list(configured.profiles),
+        "help": {flag: row[-1] for flag, row in (*SINGLE.items(), *REPEATED.items())},
+    }
+
+
+def _command(text: str) -> tuple[Kind, list[str]]:
+    """As after `ddpw run`. No shell sees it: only its quotes are understood."""
+    try:
+        first, *rest = shlex.split(text) or [""]
+    except ValueError as error:
+        raise DdpwError(f"The command cannot be split into words: {error}.") from None
+    words = rest if first in ("-m", "--") else [first, *rest]
+    if not words or not words[0]:
+        raise DdpwError("Say what to run: SCRIPT.py ARGS, -m MODULE ARGS, or any command.")
+    return "module" if first == "-m" else "script" if first.endswith(".py") else "command", words
+
+
+def _spec(desk: Desk, given: Given) -> JobSpec:
+    kind, words = _command(given.text("command"))
+    flags: dict[str, Any] = {flag: given.text(flag).strip() or None for flag in SINGLE}
+    platform = platform_from(flags | {flag: given.lines(flag) for flag in REPEATED})
+    if kind == "script" and isinstance(platform.source, bool) and not os.path.isfile(words[0]):
+        raise DdpwError(f"There is no script {words[0]} in {os.getcwd()}.")
+    platform = platform.replace(detach=True) if given.flag("detach") else platform
+    return JobSpec(platform, kind, command=tuple(words), client=desk.client)
+
+
+def plan(desk: Desk, given: Given) -> dict[str, Any]:
+    spec = _spec(desk, given)
+    request, rows = job_request.check(spec), dry_run.plan(spec)
+    platform, is_rented = request.spec.platform, request.site.kind == CLOUD
+    if not any(row["fits"] for row in rows) and platform.on_unschedulable != "queue":
+        raise UnschedulableError({row["partition"] or row["target"]: row["reason"] for row in rows})
+    has_script = on_slurm(platform.target, request.site) and request.places != []
+    return {
+        "what": f"{spec.name}: {summary(platform)}",
+        "rows": rows,
+        "partition": platform.partition,
+        "script": dry_run.script(request.spec) if has_script else None,
+        "is_rented": is_rented,
+        "is_tied": request.is_tied,
+        "price_cap": platform.price_cap,
+        "budget": platform.budget,
+    }
+
+
+def start(desk: Desk, given: Given) -> Errand:
+    spec = _spec(desk, given)
+
+    def work(errand: Errand) -> str:
+        request = job_request.check(spec)
+        if request.site.kind == CLOUD:
+            if not given.flag("may_rent"):
+                raise DdpwError("The job would now need a rented box. Look at its plan again.")
+            errand.message = "Renting a box takes minutes. You may leave this page."
+        errand.job = submission.carry_out(request).id
+        return f"Job {errand.job} is submitted."
+
+    return desk.errands.start(f"Starting {spec.name}", work, once=False)

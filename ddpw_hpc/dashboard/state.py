@@ -1,0 +1,68 @@
+"""What the routes work with: the server's state, and the values that a request gives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..control.client import Client
+from ..control.config.settings import Config
+from ..control.reports.gpu_hours import GpuHours
+from ..spec.errors import DdpwError, JobNotFoundError
+from ..store.folder import JobFolder
+from ..store.home import Home
+from .background_tasks import Errands
+from .cache import Shared
+from .results import Results
+
+INTERVAL = 1.0
+"""For what the job folders tell. Slurm is asked at its own, slower pace."""
+
+
+class NotFound(DdpwError):
+    """A trial, an attempt, a log or a file."""
+
+
+@dataclass(frozen=True)
+class Given:
+    """From the path, and the query or the JSON body."""
+
+    values: Mapping[str, Any]
+
+    def text(self, name: str) -> str:
+        value = self.values.get(name, "")
+        if not isinstance(value, str) or "\0" in value:
+            raise DdpwError(f"{name} must be text.")
+        return value
+
+    def lines(self, name: str) -> list[str]:
+        return [line.strip() for line in self.text(name).splitlines() if line.strip()]
+
+    def number(self, name: str) -> int | None:
+        if (value := self.values.get(name)) in (None, ""):
+            return None
+        if not re.fullmatch("[0-9]{1,15}", str(value)):
+            raise DdpwError(f"{name} must be a whole number, from 0 up.")
+        return int(str(value))
+
+    def flag(self, name: str) -> bool:
+        return self.values.get(name) is True
+
+
+class Desk:
+    def __init__(self, client: Client) -> None:
+        self.client, self.home = client, Home(client.home)
+        self.shared = Shared()
+        self.errands = Errands(self.shared.expire)
+        self.gpu_hours, self.results = GpuHours(self.home), Results()
+
+    def config(self) -> Config:
+        return Config.load(self.client)
+
+    def job(self, given: Given) -> JobFolder:
+        key = given.text("id")
+        if not re.fullmatch("[a-z0-9]{1,40}", key) or not (job := self.home.job(key)).launches():
+            raise JobNotFoundError(f"There is no job {key!r}. It may have been cleaned away.")
+        return job

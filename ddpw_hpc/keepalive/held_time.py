@@ -1,0 +1,49 @@
+"""Recording in a job's folder for how long GPUs were held on its account."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..spec.errors import StoreError
+from ..store import records
+from ..store.folder import Launch
+from ..store.schema import Held
+from .keeper import Keeper
+
+_WRITE_EVERY = 10.0
+
+
+class Tally:
+    """One record, however often GPUs are held and let go."""
+
+    def __init__(self, launch: Launch, *, in_task: bool) -> None:
+        self._path = launch.held / f"{os.urandom(6).hex()}.json"
+        self._in_task, self._total = in_task, 0.0
+
+    @contextmanager
+    def counting(self, keeper: Keeper) -> Iterator[None]:
+        """It writes now and then, so that a running or killed job shows its time too."""
+        done, before = threading.Event(), self._total - keeper.gpu_seconds
+
+        def write() -> None:
+            self._total = before + keeper.gpu_seconds
+            with suppress(StoreError, OSError):  # Not worth failing for.
+                if self._total:
+                    self._path.parent.mkdir(exist_ok=True)
+                    records.write(self._path, Held(self._total, self._in_task))
+
+        def tend() -> None:
+            while not done.wait(_WRITE_EVERY):
+                write()
+
+        thread = threading.Thread(target=tend, name="ddpw-tally", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            write()

@@ -1,0 +1,1 @@
+"""How attempts, trials and jobs end, and whether another attempt follows."""

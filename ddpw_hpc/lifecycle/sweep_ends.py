@@ -1,0 +1,97 @@
+"""What follows the end of a sweep's trial or worker, and when the sweep itself is over."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+
+from ..spec.messages import plural, ranges
+from ..store.folder import Attempt, Launch, Run
+from ..store.schema import End, Failure, Try
+from ..store.trials import Trials
+from . import retries, verdict
+
+WORKED = "worked"
+"""In a worker's attempt: it has claimed a trial."""
+MAX_CUT_OFFS = 10
+"""How often one trial is cut off, or one worker restarts without a trial, before it is given up."""
+
+
+def close_try(launch: Launch, trial: int, claim: Try, end: End, results: dict[str, str]) -> None:
+    """Record a try's end, and whether another is due."""
+    # A lost agent may be the trial's own doing; a lost node is not.
+    lost = end.failure is not None and end.failure.kind == "lost"
+    shared_limit = end.reason == "timeout" and not claim.alone
+    cut_off = lost or shared_limit or end.reason in ("preempted", "cancelled")
+    cut_offs, used = claim.cut_offs + cut_off, claim.used + (not cut_off)
+    if not cut_off:
+        final = retries.final_end(end, launch.job.platform, used)
+    elif cut_offs >= MAX_CUT_OFFS:
+        final = dataclasses.replace(end, note=f"The trial was cut off {cut_offs} times.")
+    else:
+        final = None
+    record = dataclasses.replace(
+        claim, end=final or end, final=bool(final), used=used, cut_offs=cut_offs, results=results
+    )
+    Trials(launch.job, launch.number).record(trial, record)
+
+
+def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | None:
+    """A worker's end, if this attempt is its last; None if a fresh one is needed."""
+    trials, due = Trials(launch.job, launch.number), 0
+    for trial, record in list(trials.incomplete()):
+        mine = record and (record.launch, record.worker) == (launch.number, worker.path.name)
+        if record and mine and not record.end:  # It was running when the attempt ended.
+            why = (
+                end if end.failure else End("worker_lost", Failure("lost", "Its worker vanished."))
+            )
+            lost_with_it = why.reason == "requeued"
+            close_try(
+                launch, trial, record, End("preempted", why.failure) if lost_with_it else why, {}
+            )
+            record = trials.latest(trial)
+        due += trials.is_due(record)
+    idle = [WORKED not in earlier.names() for earlier in worker.attempts()[-MAX_CUT_OFFS:]]
+    could_not_start = end.reason == "failed" and WORKED not in attempt.names()
+    hopeless = could_not_start or sum(idle) == MAX_CUT_OFFS
+    plan = launch.job.manifest.sweep
+    queued = launch.size() - len(launch.workers()) if plan and not plan.pack else 0
+    return end if hopeless or end.reason == "cancelled" or due <= queued else None
+
+
+def finished(launch: Launch) -> End | None:
+    """The sweep's end, if every trial has one."""
+    trials, failed = Trials(launch.job, launch.number), []
+    for trial, record in trials.incomplete():
+        if not trials.has_failed(record):
+            return None
+        failed.append(trial)
+    if not failed:
+        return End("completed")
+    shown = ranges(failed[:200]) + (", and more" if len(failed) > 200 else "")
+    return End(
+        "failed",
+        Failure("trials", f"{len(failed):,} of {plural(trials.count, 'trial')} failed: {shown}."),
+    )
+
+
+def given_up(launch: Launch, reported: Failure | None = None) -> End | None:
+    """The end of a sweep with no worker left. None if nothing says what went wrong."""
+    if end := finished(launch):
+        return end
+    attempts = (worker.last_attempt() for worker in launch.workers())
+    ends = [end for attempt in attempts if attempt and (end := attempt.end()) and end.failure]
+    ends += [verdict.ending(reported)] if reported else []
+    if not ends:
+        return None
+    last = max(ends, key=lambda end: (end.reason == "cancelled", end.time))
+    note = f"No worker is left. `ddpw retry {launch.job.id}` runs the trials that remain."
+    return dataclasses.replace(last, note=note, time=time.time())
+
+
+def settle(launch: Launch) -> None:
+    """Record the sweep's end, if it has come."""
+    if not launch.end():
+        all_ended = sum(bool(worker.end()) for worker in launch.workers()) >= launch.size()
+        if end := given_up(launch) if all_ended else finished(launch):
+            launch.conclude(end)

@@ -1,0 +1,1 @@
+"""The process that forks and watches one node's ranks."""

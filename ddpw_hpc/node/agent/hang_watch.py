@@ -1,0 +1,63 @@
+"""`hang_timeout`: noticing that no rank on any node shows a sign of life."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+
+from ...spec.errors import StoreError
+from ...spec.units import show_seconds
+from ...store.folder import Attempt
+from ...store.schema import Count, Failure
+from ..common import stacks
+
+_WAIT_FOR_STACKS = 3.0
+REQUEST = 0
+"""The number under which a hang's stacks are asked for and kept."""
+
+
+class HangWatch:
+    """The first node judges, for all: it is usual for the other nodes' ranks to print nothing."""
+
+    def __init__(self, timeout: float, stage: Attempt, node: int, n_nodes: int) -> None:
+        self._timeout, self._stage, self._node, self._n_nodes = timeout, stage, node, n_nodes
+        self._signs = 0
+        self._changed = time.monotonic()
+        self._asked: float | None = None
+
+    def check(self, own_signs: int) -> Failure | None:
+        """`own_signs` is any number that grows with this node's output and heartbeats."""
+        now = time.monotonic()
+        if self._node > 0:
+            if own_signs != self._signs and now - self._changed > self._timeout / 10:
+                self._signs, self._changed = own_signs, now
+                with suppress(StoreError):
+                    self._stage.write(f"pulse-{self._node}", Count(own_signs))
+            return None
+        if self._asked is not None:
+            return self._report(now - self._asked)
+        signs = own_signs + sum(r.count for r in self._stage.by_node("pulse", Count).values())
+        if signs != self._signs:
+            self._signs, self._changed = signs, now
+        elif now - self._changed >= self._timeout:
+            self._stage.mark(f"{stacks.REQUEST}-{REQUEST}")
+            self._asked = now
+        return None
+
+    def _report(self, waited: float) -> Failure | None:
+        answers = stacks.answers(self._stage, REQUEST)
+        if (
+            len(answers.keys() | self._stage.done().keys()) < self._n_nodes
+            and waited < _WAIT_FOR_STACKS
+        ):
+            return None
+        groups = stacks.groups(answers.values())
+        has_odd_one = len(groups) == 1 or (groups and len(groups[0][0]) < len(groups[1][0]))
+        return Failure(
+            "hang",
+            f"The job hung: no output and no heartbeat for {show_seconds(self._timeout)} "
+            "(hang_timeout). Its ranks were here:",
+            rank=groups[0][0][0] if has_odd_one else None,
+            host=groups[0][1][0] if has_odd_one and len(groups[0][1]) == 1 else None,
+            traceback=stacks.render(answers.values()),
+        )

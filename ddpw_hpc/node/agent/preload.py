@@ -1,0 +1,70 @@
+"""Importing once for all ranks, and checking that forking from the result is safe."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import importlib
+import os
+import sys
+from contextlib import suppress
+
+from ...spec.errors import DdpwError
+from ...spec.platform import Platform
+from ...store.schema import Code
+
+
+def preload(platform: Platform, code: Code) -> str | None:
+    """Import the task's libraries. Returns why ranks need fresh interpreters, if they do."""
+    if platform.spawn_method == "spawn":
+        return "spawn_method is 'spawn'"
+    if sys.platform != "linux":
+        return "forking is safe on Linux only"
+    if code.fresh_because:
+        return code.fresh_because
+    # Imports make no garbage worth collecting, and frozen objects stay shared after the fork.
+    gc.disable()
+    try:
+        for name in (*code.preload, *platform.preload):
+            try:
+                importlib.import_module(name)
+            except Exception as error:
+                if name in platform.preload:
+                    raise DdpwError(
+                        f"preload names {name!r}, which {sys.executable} cannot import: "
+                        f"{type(error).__name__}: {error}"
+                    ) from error
+                return f"{name} cannot be imported"  # The rank's own import will say why.
+    finally:
+        gc.freeze()
+        gc.enable()
+    return _fork_hazard() if code.preload or platform.preload else None
+
+
+def _fork_hazard() -> str | None:
+    # This throwaway fork also makes OpenBLAS end its threads. Any that is left is someone else's,
+    # and may hold a lock that no thread of the child would ever release.
+    child = os.fork()
+    if child == 0:
+        os._exit(_torch_sees_bad_fork())
+    if os.waitpid(child, 0)[1] or _driver_has_started():
+        return "a preloaded library has started CUDA"
+    if len(os.listdir("/proc/self/task")) > 1:
+        return "a preloaded library has started threads"
+    return None
+
+
+def _torch_sees_bad_fork() -> bool:
+    with suppress(Exception):
+        cuda = sys.modules["torch"].cuda
+        return bool(cuda._initialized or cuda._is_in_bad_fork())
+    return False
+
+
+def _driver_has_started() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    # Before cuInit, this call only answers CUDA_ERROR_NOT_INITIALIZED.
+    return bool(driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) == 0)

@@ -1,0 +1,161 @@
+"""A sweep's agent: it imports once, and then forks a gang of ranks for trial after trial."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ...lifecycle import sweep_ends, verdict
+from ...lifecycle.markers import ABORT
+from ...machine import processes
+from ...store import records
+from ...store.folder import Attempt, numbered
+from ...store.schema import Done, End, Try, Turn
+from ...store.trials import Trials
+from ..rank import rank_variables
+from .agent import Agent
+
+# A smaller result goes into the trial's record, which saves a file and a folder.
+_INLINE_BYTES = 4096
+_SCAFFOLDING = ("done-", "calls-", "pulse-", "ray-", "rendezvous", ABORT)
+# The next trial may take this much longer than the longest so far.
+_SAFETY = 1.2
+
+
+class Sweeper(Agent):
+    """The first node claims trials and records them. The others run what it announces."""
+
+    def work(self) -> Done:
+        self.trials = Trials(self.job, self.node.launch.number)
+        return self._lead() if self.node.index == 0 else self._follow()
+
+    def outputs(self) -> Path:
+        return self.job.path / "output"
+
+    def _follow(self) -> Done:
+        for number in range(1 << 62):
+            name = f"turn-{number}.json"
+            self.wait_until(lambda: name in self.attempt.names())  # noqa: B023
+            turn = self.attempt.read(name, Turn)
+            if turn is None or turn.trial is None:
+                break
+            stage = self.trials.stage(turn.trial, turn.number)
+            stage.write(f"done-{self.node.index}", self.run_gang(stage, turn.trial))
+        return Done(processes.host(), signalled=bool(self.node.events.terminations))
+
+    def _announce(self, number: int, turn: Turn) -> None:
+        if self.platform.n_nodes > 1:
+            self.attempt.write(f"turn-{number}", turn)
+            (self.attempt.path / f"turn-{number - 1}.json").unlink(missing_ok=True)
+
+    def _lead(self) -> Done:
+        begin, plan = self.attempt.begin(), self.job.manifest.sweep
+        deadline = (begin and begin.deadline) or math.inf
+        turns, longest, result = 0, 0.0, Done(processes.host())
+        for trial, previous in self._due():
+            self.wait_until(lambda: True)
+            fits = time.time() + _SAFETY * longest < deadline and bool(plan and plan.pack)
+            if self.node.on_notice(self.attempt.names()) or (turns and not fits):
+                result = dataclasses.replace(result, requeue=True)
+                break
+            claim = self._claim_for(previous, alone=turns == 0)
+            if not self.trials.claim(trial, claim):
+                continue
+            if turns == 0:
+                self.attempt.mark(sweep_ends.WORKED)
+            cut_short = self._run(trial, claim, turns)
+            turns, longest = turns + 1, max(longest, time.time() - claim.started)
+            if cut_short:
+                result = cut_short
+                break
+            self.node.meter.tick()
+        self._announce(turns, Turn(None))
+        if not result.stopped and (end := sweep_ends.finished(self.node.launch)):
+            self.keep_created_files()
+            self.node.meter.write()
+            self.node.launch.conclude(end)
+        return dataclasses.replace(result, signalled=bool(self.node.events.terminations))
+
+    def _due(self) -> Iterator[tuple[int, Try | None]]:
+        """Go round until nothing is left: a trial may come up again behind us."""
+        found = True
+        while found:
+            found = False
+            for trial, record in self.trials.incomplete():
+                if self.trials.is_due(record):
+                    found = True
+                    yield trial, record
+
+    def _claim_for(self, previous: Try | None, *, alone: bool) -> Try:
+        launch = self.node.launch.number
+        counted = previous if previous and previous.launch == launch else None
+        return Try(
+            number=previous.number + 1 if previous else 0,
+            launch=launch,
+            worker=self.run.path.name,
+            started=time.time(),
+            alone=alone,
+            used=counted.used if counted else 0,
+            cut_offs=counted.cut_offs if counted else 0,
+        )
+
+    def _run(self, trial: int, claim: Try, turn: int) -> Done | None:
+        """Run a try and record it. If the worker itself is being ended, returns this node's end.
+
+        The claim then stays open, to be closed once it is known what happened to the worker.
+        """
+        stage, others = self.trials.stage(trial, claim.number), self.platform.n_nodes - 1
+        checkpoints = rank_variables.checkpoint_dir(self.job, trial)
+        with records.writing(stage.path):
+            stage.output.mkdir(parents=True)
+            checkpoints.mkdir(exist_ok=True)
+        self._announce(turn, Turn(trial, claim.number))
+        done = {0: self.run_gang(stage, trial)}
+        if others:
+            self.wait_until(lambda: len(numbered(stage.names(), "done", ".json")) == others)
+            done |= stage.done()
+        end = verdict.judge(verdict.Evidence(self.platform, done))
+        if self._was_interrupted(end, done):
+            return dataclasses.replace(done[0], stopped=True)
+        inline = self._small_results(stage) if end.reason == "completed" else {}
+        # Its own timeout_seconds is the trial's failure, whoever shared the allocation.
+        own = dataclasses.replace(claim, alone=True)
+        sweep_ends.close_try(self.node.launch, trial, own, end, inline)
+        self._tidy(stage, inline, checkpoints)
+        return None
+
+    def _was_interrupted(self, end: End, done: dict[int, Done]) -> bool:
+        signalled = any(node.signalled for node in done.values())
+        if end.reason not in ("completed", "requeued"):
+            return (
+                signalled
+                or bool(self.node.abandoned())
+                or self.node.called_off(self.attempt.names())
+            )
+        if not signalled:
+            return False
+        # A trial that returned early because of a cancel has not completed.
+        cause = verdict.gather(self.platform, self.run, self.attempt).interruption
+        return cause is not None and cause.kind == "cancelled"
+
+    def _small_results(self, stage: Attempt) -> dict[str, str]:
+        paths = {rank: stage.result(rank) for rank in numbered(stage.names(), "result", ".pkl")}
+        small = {rank: path for rank, path in paths.items() if path.stat().st_size <= _INLINE_BYTES}
+        return {
+            str(rank): base64.b64encode(path.read_bytes()).decode() for rank, path in small.items()
+        }
+
+    def _tidy(self, stage: Attempt, inline: dict[str, str], checkpoints: Path) -> None:
+        """A trial that printed and saved nothing leaves only its record."""
+        spent = {stage.result(int(rank)).name for rank in inline}
+        for name in stage.names():
+            if name in spent or name.startswith(_SCAFFOLDING):
+                (stage.path / name).unlink(missing_ok=True)
+        for folder in (stage.output, stage.path, checkpoints):
+            with suppress(OSError):  # It is not empty.
+                folder.rmdir()

@@ -1,0 +1,119 @@
+"""Sampling what a node's ranks use."""
+
+from __future__ import annotations
+
+import os
+import resource
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from ...machine import gpu_telemetry, processes
+from ...spec.errors import StoreError
+from ...store import metrics
+from ...store.folder import Attempt
+from ...store.schema import Usage
+
+_PAGE, _TICKS = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
+_WRITE_EVERY = 30.0
+_SHORTEST_CHARTED = 10.0
+
+
+class _History:
+    """Use over time, for charts: every two seconds at first, and in the end once a minute."""
+
+    def __init__(self, path: Path, cpu: float) -> None:
+        self._path, self._unwritten = path, b""
+        self._seconds, self._cpu = 0.0, cpu
+        self._samples: list[dict[str, float]] = []
+
+    def add(self, seconds: float, cpu: float, sample: dict[str, float]) -> None:
+        self._samples.append(sample)
+        if (span := seconds - self._seconds) < min(max(seconds / 30, 2), 60):
+            return
+        values = {"cpu": round((cpu - self._cpu) / span, 2)}
+        for name in sample:
+            seen = [one[name] for one in self._samples if name in one]
+            values[name] = round(sum(seen) / len(seen)) if name == "gpu" else max(seen)
+        self._unwritten += metrics.encode(round(seconds, 1), time.time(), values)
+        self._seconds, self._cpu, self._samples = seconds, cpu, []
+        if seconds >= _SHORTEST_CHARTED:
+            lines, self._unwritten = self._unwritten, b""
+            with suppress(OSError), open(self._path, "ab") as file:
+                file.write(lines)
+
+
+class Meter:
+    def __init__(self, attempt: Attempt, node: int, *, on_gpus: bool) -> None:
+        self._attempt, self._node, self._on_gpus = attempt, node, on_gpus
+        self._start = time.monotonic()
+        self._next_sample = self._next_write = self._start + 0.5
+        self._cpu = self._cpu_before = time.process_time()
+        self._peak = self._written_peak = 0
+        self._gpu_loads: list[int] = []
+        self._gpu_peak = self._gpu_total = 0
+        self._history = _History(metrics.usage_path(attempt.path, node), self._cpu)
+
+    def tick(self, held: Collection[int] = ()) -> None:
+        """The load of GPUs that are only `held` by keep-alive is not use."""
+        now = time.monotonic()
+        if now < self._next_sample:
+            return
+        self._sample(held)
+        # Often at first, when memory climbs fastest; and never more than 2% of the time.
+        cost = time.monotonic() - now
+        self._next_sample = now + max(min((now - self._start) / 20, 5), 0.25, 50 * cost)
+        # A memory kill takes the agent too, so a new peak cannot wait for the next write.
+        if now >= self._next_write or self._peak > 1.1 * self._written_peak:
+            self.write()
+
+    def _sample(self, held: Collection[int]) -> None:
+        cpu, memory = _totals()
+        self._cpu, self._peak = max(self._cpu, cpu), max(self._peak, memory)
+        earlier, fullest = len(self._gpu_loads), 0
+        for index, gpu in enumerate(gpu_telemetry.readings() if self._on_gpus else ()):
+            if index in held:
+                self._gpu_loads.append(0)
+            elif gpu.utilisation is not None:
+                self._gpu_loads.append(gpu.utilisation)
+                fullest = max(fullest, gpu.used or 0)
+            self._gpu_total = gpu.total or 0
+        self._gpu_peak = max(self._gpu_peak, fullest)
+        sample: dict[str, float] = {"memory": memory}
+        if loads := self._gpu_loads[earlier:]:
+            sample |= {"gpu": sum(loads) / len(loads), "gpu_memory": fullest}
+        self._history.add(time.monotonic() - self._start, self._cpu, sample)
+
+    def write(self) -> None:
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+        own = resource.getrusage(resource.RUSAGE_SELF)
+        largest = max(ended.ru_maxrss, own.ru_maxrss) * (1024 if processes.HAS_PROC else 1)
+        loads = self._gpu_loads
+        usage = Usage(
+            seconds=time.monotonic() - self._start,
+            cpu_seconds=max(self._cpu, sum(ended[:2]) + sum(own[:2])) - self._cpu_before,
+            peak_memory=max(self._peak, largest),
+            gpu_utilisation=sum(loads) / len(loads) if loads else None,
+            gpu_peak_memory=self._gpu_peak if loads else None,
+            gpu_total_memory=self._gpu_total if loads else None,
+        )
+        self._next_write, self._written_peak = time.monotonic() + _WRITE_EVERY, self._peak
+        with suppress(StoreError):  # Not worth failing a job for.
+            self._attempt.write(f"usage-{self._node}", usage)
+
+
+def _totals() -> tuple[float, int]:
+    """CPU seconds and resident bytes of this process and all below it."""
+    cpu, memory = 0.0, 0
+    for pid in (os.getpid(), *processes.descendants()):
+        if fields := processes.stat(pid):
+            cpu += sum(map(int, fields[11:15])) / _TICKS
+            memory += int(fields[21]) * _PAGE
+        elif not processes.HAS_PROC:
+            with suppress(Exception):  # No psutil, or the process has gone.
+                import psutil
+
+                process = psutil.Process(pid)
+                cpu, memory = cpu + sum(process.cpu_times()[:4]), memory + process.memory_info().rss
+    return cpu, memory

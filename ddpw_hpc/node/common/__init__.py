@@ -1,0 +1,1 @@
+"""The parts that several of a job's processes use."""

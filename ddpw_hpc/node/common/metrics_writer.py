@@ -1,0 +1,53 @@
+"""Writing one rank's metrics."""
+
+from __future__ import annotations
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from ...spec.errors import ArgumentTypeError
+from ...spec.messages import warn
+from ...store import metrics
+from ...store.folder import Attempt, JobFolder
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        number = value.item() if hasattr(value, "item") else value
+        return number + 0 if isinstance(number, int) else float(number + 0)
+    except (TypeError, ValueError, RuntimeError):
+        raise ArgumentTypeError(
+            f"log() takes single numbers, and {name} is a {type(value).__name__} that is none. "
+            "Reduce it first, or save it under context().output_dir."
+        ) from None
+
+
+class Recorder:
+    def __init__(self, job: str | None, stage: Path, rank: int) -> None:
+        self._job, self._path = job, metrics.path_of(stage, rank)
+        self._step: float | None = None
+        self._has_warned = False
+
+    def log(self, step: Any, values: dict[str, Any]) -> None:
+        numbers = {name: _number(name, value) for name, value in values.items()}
+        step = self._last_step() + 1 if step is None else _number("step", step)
+        if not math.isfinite(step):
+            raise ArgumentTypeError(f"log() needs a finite step, not {step}.")
+        self._step = step
+        try:
+            with open(self._path, "ab") as file:  # Closing is what shows it to NFS's other clients.
+                file.write(metrics.encode(step, time.time(), numbers))
+        except OSError as error:
+            if not self._has_warned:
+                warn(f"metrics cannot be written, and the task goes on without: {error}")
+            self._has_warned = True
+
+    def _last_step(self) -> float:
+        """Counting goes on from earlier attempts."""
+        if self._step is not None:
+            return self._step
+        stages: list[Attempt] = JobFolder(Path(self._job)).attempts() if self._job else []
+        earlier = [stage for stage in stages if stage.path != self._path.parent]
+        return max((s[-1][0] for s in metrics.read(earlier, 2).values() if s), default=-1)

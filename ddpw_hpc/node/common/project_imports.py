@@ -1,0 +1,167 @@
+"""Making `import` find the project's code in its snapshot."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from ...store.folder import JobFolder
+from ...store.pickles import REIMPORTED_MAIN
+
+importing_script = False
+"""True while a rank imports the user's code, when submitting would start the job over again."""
+
+
+_LIB = os.path.dirname(os.path.dirname(os.__file__))
+_STANDARD_LIBRARY = tuple(os.path.join(lib, "python") for lib in (_LIB, os.path.realpath(_LIB)))
+
+
+def is_installed(path: str) -> bool:
+    """Whether a path belongs to an interpreter, whose environment may lie inside a project."""
+    in_site = "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/"
+    return in_site or path.startswith(_STANDARD_LIBRARY)
+
+
+@functools.cache
+def frozen(job: JobFolder, path: str) -> str:
+    """Where the job finds what the caller had at `path`."""
+    code = job.manifest.code
+    if code.root and code.snapshot and not is_installed(path):
+        real = Path(os.path.realpath(path))
+        for form in (Path(path), real):
+            if form.is_relative_to(code.root):
+                return str(
+                    Path(job.work if code.own_copy else code.snapshot) / form.relative_to(code.root)
+                )
+    return path
+
+
+def editable_tables() -> list[dict[str, str]]:
+    """Where import hooks of editable installs (setuptools, editables) look for each package."""
+    tables = [
+        getattr(m, "MAPPING", {})
+        for n, m in list(sys.modules.items())
+        if n.startswith("__editable__")
+    ]
+    return tables + [getattr(finder, "_redirections", {}) for finder in sys.meta_path]
+
+
+def add_outside_paths(job: JobFolder) -> None:
+    """The caller's additions to `sys.path` that are not the project's: libraries may live there."""
+    code = job.manifest.code
+    outside = [p for p in code.sys_path[1:] if frozen(job, p) == p and p not in sys.path]
+    if code.snapshot:
+        sys.path[1:1] = outside
+
+
+@functools.cache
+def _redirection(job: JobFolder) -> tuple[list[str], str, list[tuple[dict[str, str], str, str]]]:
+    """The new `sys.path`, the new PYTHONPATH, and the entries of editable installs to change."""
+    runtime = job.manifest.runtime
+    own = [frozen(job, path) for path in job.manifest.code.sys_path]
+    search_path = [*own[:1], runtime, *own[1:], *(frozen(job, path) for path in sys.path)]
+    moved = [new for path in sys.path if path and (new := frozen(job, path)) != path]
+    entries = ((table, name, path) for table in editable_tables() for name, path in table.items())
+    edits = [
+        (table, name, new) for table, name, path in entries if (new := frozen(job, path)) != path
+    ]
+    moved += [os.path.dirname(new.removesuffix("/__init__.py")) for _, _, new in edits]
+    inherited = [frozen(job, p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+    variable = os.pathsep.join(dict.fromkeys([runtime, *inherited, *moved]))
+    return list(dict.fromkeys(search_path)), variable, edits
+
+
+@functools.cache
+def _compiled(path: str) -> CodeType:
+    with open(path, "rb") as file:
+        return compile(file.read(), path, "exec", dont_inherit=True)
+
+
+def work_ahead(job: JobFolder) -> None:
+    """Do once, in the agent, what each rank would otherwise repeat. No project code runs."""
+    _redirection(job)
+    if script := job.manifest.code.main_file:
+        with suppress(Exception):  # The rank will meet the same error, and report it.
+            _compiled(frozen(job, script))
+
+
+def use_snapshot(job: JobFolder) -> None:
+    """Point this interpreter, and any that it starts, at the snapshot."""
+    sys.path[:], os.environ["PYTHONPATH"], edits = _redirection(job)
+    for table, name, path in edits:
+        table[name] = path
+    # A project's `profile.py` must win over the standard one that torch has imported already.
+    for name in job.manifest.code.own_modules:
+        origin = getattr(sys.modules.get(name), "__file__", None)
+        if origin and is_installed(origin):
+            for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[loaded]
+
+
+def import_script(path: str, name: str, module_name: str | None = None) -> ModuleType:
+    """Run a script as the module `name`, which also becomes `__main__`."""
+    module = ModuleType(name)
+    module.__file__, module.__loader__ = path, SourceFileLoader(name, path)
+    if module_name:
+        module.__spec__ = importlib.util.spec_from_file_location(module_name, path)
+        module.__package__ = module_name.rpartition(".")[0]
+    sys.modules["__main__"] = sys.modules[REIMPORTED_MAIN] = module
+    exec(_compiled(path), vars(module))
+    return module
+
+
+def import_file(name: str, path: str) -> None:
+    """Import a module that the caller had, even if it was loaded by path and not by name."""
+    top = name.partition(".")[0]
+    if name in sys.modules or top in sys.modules or importlib.util.find_spec(top):
+        importlib.import_module(name)
+        return
+    spec = ModuleSpec(name, SourceFileLoader(name, path), origin=path)
+    spec.has_location = True
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(top, ModuleType(top))  # pickle imports the top package first.
+    SourceFileLoader(name, path).exec_module(module)
+
+
+class _Hook:
+    """Calls back once a module has been imported, and then steps aside."""
+
+    def __init__(self, name: str, callback: Callable[[Any], object]) -> None:
+        self.name, self.callback, self.looking = name, callback, False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != self.name or self.looking:
+            return None
+        self.looking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.looking = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_then_call(module: ModuleType) -> None:
+                execute(module)
+                sys.meta_path.remove(self)
+                self.callback(module)
+
+            vars(spec.loader)["exec_module"] = execute_then_call
+        return spec
+
+
+def when_imported(name: str, callback: Callable[[Any], object]) -> None:
+    """Call back with a module: now if it is loaded, else as soon as the task imports it."""
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _Hook(name, callback))

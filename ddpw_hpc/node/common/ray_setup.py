@@ -1,0 +1,39 @@
+"""The private folder on each node for Ray's sockets, logs and spilled objects."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from ...store import records
+from ...store.folder import Attempt
+
+# A socket's path holds 103 bytes on macOS and 107 on Linux. Ray adds 64 to ours, and we add 25.
+_LONGEST_PARENT = 14
+
+
+def _parent() -> Path:
+    for name in ("RAY_TMPDIR", "TMPDIR"):
+        folder = os.environ.get(name, "")
+        if os.path.isabs(folder) and len(os.fsencode(folder)) <= _LONGEST_PARENT:
+            return Path(folder)
+    return Path("/tmp")
+
+
+def _prefix(attempt: Attempt, node: int) -> str:
+    return f"ddpw-{hashlib.sha256(os.fsencode(f'{attempt.path} {node}')).hexdigest()[:8]}-"
+
+
+def create(attempt: Attempt, node: int) -> Path:
+    """Ray opens the folder that it is given to everyone, so it gets one inside ours."""
+    with records.writing(_parent()):
+        return Path(tempfile.mkdtemp(prefix=_prefix(attempt, node), dir=_parent()), "r")
+
+
+def remove(attempt: Attempt, node: int) -> None:
+    """By name, so that the guard can do it for an agent that was killed."""
+    for folder in _parent().glob(f"{_prefix(attempt, node)}*"):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""What a rank does for Lightning and other training libraries."""

@@ -1,0 +1,59 @@
+"""Writing one rank's output to its log."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ...machine.secrets import Mask
+from ...store.folder import Attempt, JobFolder
+
+_TAIL_BYTES = 4096
+
+
+def log_paths(job: JobFolder, stage: Attempt, rank: int, trial: int | None = None) -> list[Path]:
+    """The log in the job folder, and the copy that `console_logs` asks for."""
+    if not (folder := job.platform.console_logs):
+        return [stage.log(rank)]
+    name = f"{job.id}_{rank}.log" if trial is None else f"{job.id}_trial{trial}_{rank}.log"
+    return [stage.log(rank), Path(job.manifest.cwd, os.path.expanduser(folder), name)]
+
+
+class Log:
+    """Files appear with the first byte. A failed write loses output, never the task."""
+
+    def __init__(self, paths: list[Path], secrets: Iterable[str] = ()) -> None:
+        self.size = 0
+        self.error: OSError | None = None
+        self._paths = paths
+        self._files: dict[Path, int] = {}
+        self._mask = Mask(secrets)
+        self._tail = b""
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        self._append(self._mask.feed(data))
+
+    def _append(self, data: bytes) -> None:
+        self._tail = (self._tail + data)[-_TAIL_BYTES:]
+        for path in self._paths if data else ():
+            try:
+                if path not in self._files:
+                    self._files[path] = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+                written = 0
+                while written < len(data):
+                    written += os.write(self._files[path], data[written:])
+            except OSError as error:
+                self.error = error
+
+    def tail(self) -> str:
+        return "\n".join(self._tail.decode(errors="replace").splitlines()[-15:])
+
+    def close(self) -> None:
+        self._append(self._mask.flush())
+        while self._files:
+            try:
+                os.close(self._files.popitem()[1])
+            except OSError as error:  # NFS reports a full disk only now.
+                self.error = error

@@ -1,0 +1,75 @@
+"""Ending a forked rank like a normal interpreter, less the second it takes to tear torch down."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import gc
+import io
+import itertools
+import os
+import sys
+import threading
+from contextlib import suppress
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import NoReturn
+
+from ..common.project_imports import is_installed
+
+# These have no finaliser, and an object's `__del__` may still need them.
+_KEPT = (ModuleType, type, FunctionType, BuiltinFunctionType, str, bytes, int, float, os.PathLike)
+
+
+_LIBC = ctypes.CDLL(None)
+
+
+def leave(code: int, inherited_modules: int) -> NoReturn:
+    """The first `inherited_modules` of `sys.modules` were there before the task."""
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        # Python would freeze daemon threads now. Here they run on, and may miss their globals.
+        threading.excepthook = lambda args: None
+        _kept = _groups_of_ddp()
+        _release_globals(inherited_modules)
+        gc.collect()
+        _close_files()
+        _LIBC.fflush(None)
+    finally:
+        os._exit(code)
+
+
+def _groups_of_ddp() -> list[object]:
+    """A model that is last to let go of a gloo group can deadlock with its threads over the GIL."""
+    ddp = getattr(sys.modules.get("torch.nn.parallel"), "DistributedDataParallel", None)
+    models = (obj for obj in gc.get_objects() if issubclass(type(obj), ddp)) if ddp else ()
+    return [vars(model).get("process_group") for model in models]
+
+
+def _release_globals(inherited: int) -> None:
+    """Drop the objects that the project's modules hold, which runs their finalisers."""
+    # Merely looking at an inherited object would copy its page of memory.
+    newest = itertools.islice(reversed(sys.modules.values()), max(len(sys.modules) - inherited, 0))
+    for module in [sys.modules["__main__"], *newest]:
+        origin = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+        if origin and not is_installed(origin):
+            names = vars(module)
+            for key in reversed(list(names)):
+                if not key.startswith("__") and not issubclass(type(names[key]), _KEPT):
+                    names[key] = None
+
+
+def _close_files() -> None:
+    """Outer layers first: text, then compressors and the like, then buffers."""
+    streams = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    files = [obj for obj in gc.get_objects() if issubclass(type(obj), io._io._IOBase)]  # type: ignore[attr-defined]
+    for file in (*(f for f in files if isinstance(f, io.TextIOBase)), *streams):
+        with suppress(Exception):
+            file.flush()  # type: ignore[union-attr]
+    for file in reversed(files):
+        if type(file).__module__ != "_io":
+            with suppress(Exception):
+                file.close()
+    for file in files:
+        with suppress(Exception):
+            file.flush()

@@ -1,0 +1,1 @@
+"""The processes above the agent, which start it and outlive it."""

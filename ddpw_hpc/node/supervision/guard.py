@@ -1,0 +1,118 @@
+"""The guard: the agents' small parent, which outlives whatever kills them.
+
+Guard and agent both adopt orphans, and each ends all that is left when the other dies. The guard
+also keeps the allocation's clock, so that the agent never waits for a scheduler.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import signal
+import time
+from contextlib import suppress
+
+from ...lifecycle.markers import ABORT, NOTICE, notice_period
+from ...machine import processes
+from ...machine.signals import NUDGE, Events
+from ...spec.errors import StoreError
+from ...store.folder import Attempt, Launch
+from ...store.schema import Done, Failure
+from ..common import stop_board
+
+_AGENT_GRACE = 8.0
+_LOOK_EVERY = 2.0
+
+
+class Guard:
+    def __init__(self, launch: Launch, attempt: Attempt, events: Events) -> None:
+        self.launch, self.attempt, self.events = launch, attempt, events
+        self.agents: dict[int, int] = {}
+        """The node of each agent that is still running, by process id."""
+        begin = attempt.begin()
+        self.deadline = (begin and begin.deadline) or math.inf
+        length = self.deadline - (begin.time if begin else 0)
+        self.notice = notice_period(launch.job.platform.stop_notice, length)
+        self._noticed = False
+        self._next_look = time.time() + _LOOK_EVERY
+        self._abort_at = self._kill_at = math.inf
+
+    def tick(self) -> None:
+        """Called at least five times a second, for what is particular to a target."""
+
+    def watch(self) -> int:
+        """Until the last agent has ended. Returns 0 if each one's end is on record."""
+        status, nodes = 0, list(self.agents.values())
+        while self.agents:
+            self.events.wait(0.2)
+            with suppress(StoreError):  # A full disk must not end the watch.
+                self.tick()
+                self._keep_time()
+            for pid, code in processes.reap()[0].items():
+                if pid in self.agents:
+                    status = self._ended(pid, code) or status
+        processes.end_descendants()
+        if self.launch.job.platform.engine == "ray":
+            from ..common import ray_setup
+
+            for node in nodes:
+                ray_setup.remove(self.attempt, node)
+        return status
+
+    def _keep_time(self) -> None:
+        now = time.time()
+        if now >= self._next_look:  # An agent that is stuck cannot see the word by itself.
+            self._next_look = now + _LOOK_EVERY
+            if ABORT in self.attempt.names():
+                self._kill_at = min(self._kill_at, now + _AGENT_GRACE)
+        if now >= self._kill_at:
+            self.kill_agents()
+        if now >= self.deadline - self.notice:
+            self.give_notice()
+        if now >= self._abort_at:
+            self._abort_at, self._kill_at = math.inf, min(self._kill_at, now + _AGENT_GRACE)
+            self._tell(ABORT)
+
+    def _tell(self, marker: str) -> None:
+        self.attempt.mark(marker)
+        for pid in self.agents:
+            processes.send(pid, NUDGE)
+
+    def give_notice(self) -> None:
+        if not self._noticed:
+            self._noticed = True
+            self._tell(NOTICE)
+
+    def abort_in(self, seconds: float) -> None:
+        self._abort_at = min(self._abort_at, time.time() + seconds)
+
+    def kill_agents(self) -> None:
+        for pid in self.agents:
+            processes.send(pid, signal.SIGKILL)
+
+    def interrupt(self, cause: Failure) -> None:
+        """Record why the attempt is being ended from outside."""
+        first = self.attempt.interruption() or cause
+        self.attempt.write("interruption", dataclasses.replace(cause, time=first.time))
+
+    def _ended(self, pid: int, code: int) -> int:
+        index = self.agents.pop(pid)
+        if code == 0 and f"done-{index}.json" in self.attempt.names():
+            return 0
+        stop_board.remove_boards_of(pid)
+        self.abort_in(0)
+        host = processes.host()
+        try:
+            self.attempt.mark(ABORT)
+            if code >= 0:  # The agent could not start, or has said why in the batch log.
+                return code or 1
+            message = f"The agent on {host} was killed by {processes.signal_name(-code)}."
+            failure = Failure("killed", message, host=host, exit_code=128 - code)
+            ours = time.time() >= self._kill_at
+            if f"done-{index}.json" not in self.attempt.names():
+                self.attempt.write(
+                    f"done-{index}", Done(host, [] if ours else [failure], stopped=True)
+                )
+        except StoreError:
+            return code if code > 0 else 1
+        return 0

@@ -1,0 +1,231 @@
+"""The stand-in for a scheduler, here or on a plain host: it starts each attempt's agents."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import time
+from contextlib import closing
+from functools import partial
+
+from ...lifecycle import attempts, sweep_ends, verdict
+from ...machine import gpus, processes, slurm_job
+from ...machine.signals import NUDGE, Events, pause_after
+from ...spec.environment import RAY_TOKEN
+from ...spec.platform import device_type
+from ...spec.site import ALLOCATION, HOST
+from ...store import records
+from ...store.folder import Attempt, Launch, Run
+from ...store.schema import Begin, End, Failure, Handle, Note, cancelled
+from .. import main
+from .guard import Guard
+
+WAITING = "waiting.json"
+
+
+def supervise(launch: Launch) -> int:
+    processes.adopt_orphans()
+    supervisor = Supervisor(launch, launch.submission.slot)
+    launch.adopt(Handle(process=processes.identify(os.getpid())))
+    if not supervisor.wait_for_parents():
+        if launch.job.manifest.sweep:
+            supervisor.run_workers()
+        else:
+            supervisor.run(launch)
+    return 0
+
+
+class Supervisor:
+    def __init__(self, launch: Launch, slot: int, chief: int | None = None) -> None:
+        """`slot` picks a share of the GPUs. A worker's `chief` is the sweep's own supervisor."""
+        self.launch, self.platform, self.events = launch, launch.job.platform, Events()
+        self._slot, self._chief = slot, chief
+        self.gpus: list[str] | None = None
+        """On a plain host, those that this job has locked."""
+        self.ray_token = os.urandom(32).hex()
+
+    def called_off(self) -> End | None:
+        submission = self.launch.submission
+        if submission.attached and not processes.is_alive(submission.caller):
+            why = "Cancelled, because the process that was waiting for it ended."
+        elif self.events.terminations:
+            why = "Cancelled by a signal to its supervisor."
+        elif self._chief not in (None, os.getppid()):
+            return self.launch.conclude(
+                End("worker_lost", Failure("killed", "The sweep's supervisor was killed."))
+            )
+        else:
+            return self.launch.end()
+        return self.launch.end() or self.launch.conclude(cancelled(why))
+
+    def wait_for_parents(self) -> End | None:
+        start = time.monotonic()
+        while not (end := self.called_off()):
+            parents = [job.current() for job in attempts.parents(self.launch) if job.launches()]
+            for parent in parents:
+                if not parent.end() and (gone := vanished(parent)):
+                    parent.conclude(gone)
+            ended = all(parent.end() for parent in parents)
+            if broken := attempts.broken_chain(self.launch):
+                return self.launch.conclude(broken)
+            if ended:
+                break
+            self.events.wait(pause_after(time.monotonic() - start))
+        return end
+
+    def run_workers(self) -> None:
+        """Each worker has a supervisor of its own, which adopts that worker's orphans alone."""
+        running: dict[int, int] = {}
+        chief, waiting = os.getpid(), list(range(self.launch.size()))
+        while waiting or running:
+            for number in waiting:
+                running[
+                    self.events.run_forked(partial(_supervise_worker, self.launch, number, chief))
+                ] = number
+            self.events.wait(0.2)
+            if self.called_off():
+                for pid in running:
+                    processes.send(pid, NUDGE)
+            ended = {
+                running.pop(pid): code
+                for pid, code in processes.reap()[0].items()
+                if pid in running
+            }
+            waiting = [
+                number for number, code in ended.items() if code < 0 and not self.launch.end()
+            ]
+        processes.end_descendants(grace=1)
+
+    def run(self, run: Run) -> End:
+        last = run.last_attempt()  # There is one if this supervisor replaces one that was killed.
+        if last and (end := attempts.close(self.launch, run, last)):
+            return end
+        if self.launch.job.manifest.site.kind == HOST and (end := self._lock_devices()):
+            return end
+        while True:
+            begin, held_until = self.begin(run)
+            attempt = attempts.open_next(self.launch, run, begin)
+            guard = LocalGuard(self, attempt)
+            for index, variables in enumerate(self._node_variables()):
+                guard.agents[self.start_agent(attempt, index, variables)] = index
+            status = guard.watch()
+            self.called_off()
+            if end := attempts.close(self.launch, run, attempt, status):
+                return end
+            signalled = any(done.signalled for done in attempt.done().values())
+            ending = signalled or time.time() >= held_until - guard.notice
+            if held_until < math.inf and ending and (end := attempt.end()):
+                note = (
+                    f"The allocation is ending. `ddpw retry {self.launch.job.id}` continues it "
+                    "in another."
+                )
+                return self.launch.conclude(dataclasses.replace(end, note=note))
+
+    def _lock_devices(self) -> End | None:
+        """Wait for this job's turn on a plain host. The locks go when this process does."""
+        from ...machine.device_locks import Claim
+
+        launch, told = self.launch, ""
+        claim = Claim(self.platform, launch.submission.created, f"{launch.job.id}-{os.getpid()}")
+        with closing(claim):
+            while not (end := self.called_off()):
+                if slots := claim.attempt():
+                    self._slots, self.gpus = slots, slots.gpus
+                    break
+                if claim.why != told:
+                    records.write(launch.path / WAITING, Note(told := claim.why))
+                self.events.wait(0.5)
+        return end
+
+    def begin(self, run: Run) -> tuple[Begin, float]:
+        """A new attempt's record, and when the user's own allocation ends, if this is in one."""
+        now, held = time.time(), self.platform.target == ALLOCATION
+        standing = slurm_job.standing() if held else None
+        held_until = (standing and standing.deadline) or math.inf
+        deadline = min(held_until, now + (self.platform.timeout_min or math.inf) * 60)
+        offset = run.log.stat().st_size if run.log.exists() else 0
+        hosts = slurm_job.host_names() if held else []
+        return Begin(
+            now, deadline if deadline < math.inf else None, slurm_job.restarts(), offset, hosts
+        ), held_until
+
+    def _node_variables(self) -> list[dict[str, str]]:
+        """Each rehearsed node sees only its own GPUs."""
+        nodes, each = self.platform.n_nodes, self.platform.n_gpus_per_node
+        if self.platform.target == ALLOCATION:
+            return [{}]  # One srun starts them all.
+        if self.gpus is not None:
+            return [locked_mask(self.gpus)]
+        if device_type(self.platform) != "cuda":
+            return [{}] * nodes
+        usable = gpus.visible()[self._slot * nodes * each :]
+        return [gpu_mask(usable[node * each : (node + 1) * each]) for node in range(nodes)]
+
+    def start_agent(self, attempt: Attempt, index: int, variables: dict[str, str]) -> int:
+        environment = {**os.environ, **variables}
+        # In an allocation, the script that runs srun makes its own.
+        if self.platform.engine == "ray" and self.platform.target != ALLOCATION:
+            environment[RAY_TOKEN] = self.ray_token
+        if self.launch.script.exists():
+            line = ["bash", str(self.launch.script)]
+        else:
+            line = main.command(self.launch, "agent")
+            environment |= self.platform.env
+        return os.posix_spawnp(line[0], [*line, str(attempt.path), str(index)], environment)
+
+
+def gpu_mask(entries: list[str]) -> dict[str, str]:
+    names = {"CUDA_VISIBLE_DEVICES"} | {"HIP_VISIBLE_DEVICES"} & os.environ.keys()
+    return dict.fromkeys(names, ",".join(entries))
+
+
+def locked_mask(entries: list[str]) -> dict[str, str]:
+    """Locks count devices in the driver's order, which is not CUDA's default."""
+    return gpu_mask(entries) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
+def _supervise_worker(launch: Launch, number: int, chief: int) -> int:
+    processes.adopt_orphans()
+    worker = launch.worker(number)
+    log = os.open(worker.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    for stream in (1, 2):
+        os.dup2(log, stream)
+    Supervisor(launch, number, chief).run(worker)
+    return 0
+
+
+class LocalGuard(Guard):
+    def __init__(self, supervisor: Supervisor, attempt: Attempt) -> None:
+        super().__init__(supervisor.launch, attempt, supervisor.events)
+        self._supervisor = supervisor
+
+    def tick(self) -> None:
+        if self._supervisor.called_off():
+            self.abort_in(0)
+            if set(processes.descendants()) <= set(self.agents) or not self.attempt.arrivals():
+                self.kill_agents()  # Still in `setup` or importing: there is no rank to wait for.
+        elif time.time() >= self.deadline:
+            self.deadline = float("inf")
+            self.abort_in(0)
+            self.interrupt(verdict.interruption("timeout", self.launch.job.platform))
+
+
+def vanished(launch: Launch) -> End | None:
+    """The end of a local job whose supervisor is gone. None while it may be running."""
+    handle = launch.handle()
+    process = handle and handle.process
+    if not process or process.host != processes.host() or processes.is_alive(process):
+        return None
+    agents = (agent for last in launch.latest_attempts() for agent in last.arrivals().values())
+    if any(processes.runs(agent.pid, str(launch.path)) for agent in agents):
+        return None  # They are ending their ranks, and will say so.
+    if last := launch.last_attempt():
+        return last.end() or verdict.judge(verdict.gather(launch.job.platform, launch, last))
+    if launch.workers():
+        lost = Failure(
+            "lost", "The sweep's processes were lost: the host went down, or they were killed."
+        )
+        return sweep_ends.given_up(launch) or verdict.ending(lost)
+    message = "The job's supervisor ended before it could start the job."
+    return End("failed", Failure("start", message, traceback=launch.log_text()))

@@ -1,0 +1,42 @@
+"""The heartbeat that keeps a box's watchdog from ending it."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+
+from ...spec.errors import DdpwError
+from ...store.ledger import Lease
+from . import orders, watchdog
+
+
+class Pulse:
+    """In a thread of its own, so that neither a long transfer nor another box holds it up."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self._timeout = lease, orders.options_of(lease).heartbeat_timeout
+        self._stopping, self._beating = threading.Event(), threading.Lock()
+        threading.Thread(target=self._run, name="ddpw-pulse", daemon=True).start()
+
+    def _run(self) -> None:
+        while not self._lease.closed() and not self._lease.releasing():
+            with self._beating:
+                if self._stopping.is_set():
+                    return
+                self.beat()
+            self._stopping.wait(min(self._timeout / 5, 60))
+
+    def beat(self) -> None:
+        with suppress(OSError):
+            self._lease.pulse.touch()
+        grant = self._lease.grant()
+        for address in grant.addresses if grant else ():
+            with suppress(DdpwError):
+                watchdog.beat(address, self._lease.name, self._timeout)
+
+    def close(self, *, wait: bool = False) -> None:
+        """With `wait`, no beat comes after it."""
+        self._stopping.set()
+        if wait:
+            with self._beating:
+                return

@@ -1,0 +1,132 @@
+"""Renting one box: the lease goes on record first, and an unanswered order is looked for."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from contextlib import suppress
+
+from ...machine import processes
+from ...spec.errors import DdpwError, ProviderError
+from ...spec.messages import say
+from ...spec.provisioning import Provisioning
+from ...store import ledger, records
+from ...store.folder import Launch
+from ...store.home import Home
+from ...store.ledger import Grant, Intent, Lease
+from . import market, terms, watchdog
+from .market import Quote
+from .protocol import PREFIX, Box, Need, NoAnswerError, Offer, Order, Provider
+
+_ORDERS = 3
+_LEAST_LOOKS = 3
+
+
+def provider_of(lease: Lease) -> Provider:
+    return market.provider_of(lease.intent.credential, Home(lease.path.parent.parent))
+
+
+def options_of(lease: Lease) -> Provisioning:
+    return records.decode(lease.intent.provisioning, Provisioning)
+
+
+def order_of(lease: Lease) -> Order:
+    intent, options = lease.intent, options_of(lease)
+    lifetime = max((lease.use().ends_at or 0) - time.time(), 60)
+    first, last = options.timeout + options.heartbeat_timeout, provider_of(lease).self_destruct
+    startup = watchdog.script(lease.name, last, first, lifetime, options.heartbeat_timeout)
+    public = ""
+    with suppress(OSError):  # A box can be deleted without.
+        public = lease.key.with_suffix(".pub").read_text()
+    need, offer = records.decode(intent.need, Need), records.decode(intent.offer, Offer)
+    return Order(lease.name, need, offer, public, str(lease.key), options.image, startup, lifetime)
+
+
+def look(lease: Lease) -> Box | None:
+    """The provider's word on a box that it has granted."""
+    grant = lease.grant()
+    return provider_of(lease).box(grant.id, order_of(lease)) if grant else None
+
+
+def named(lease: Lease) -> list[Box]:
+    return [box for box in provider_of(lease).boxes() if box.name == lease.name]
+
+
+def new_lease(launch: Launch, quote: Quote, lifetime: float) -> Lease:
+    platform, folder = launch.job.platform, ledger.home_of(launch).area(ledger.LEASES)
+    lease = Lease(folder / f"{PREFIX}{os.urandom(8).hex()}")
+    with records.writing(lease.path):
+        lease.path.mkdir(mode=0o700)
+        _write_keys(lease)
+        lease.pulse.touch()
+    ledger.assign(lease, launch, time.time() + lifetime)
+    intent = Intent(
+        created=time.time(),
+        credential=quote.credential.anchored(),
+        owner=processes.identify(os.getpid()),
+        job=launch.job.id,
+        need=dataclasses.asdict(terms.need_of(platform)),
+        offer=dataclasses.asdict(quote.offer),
+        provisioning=dataclasses.asdict(Provisioning(**platform.provisioning)),
+    )
+    records.mark(lease.doubt)
+    ledger.commit(lease, intent)
+    return lease
+
+
+def _write_keys(lease: Lease) -> None:
+    from cryptography.hazmat.primitives import serialization as forms
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    key = Ed25519PrivateKey.generate()
+    lease.key.touch(mode=0o600)
+    lease.key.write_bytes(
+        key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.OpenSSH, forms.NoEncryption())
+    )
+    public = key.public_key().public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH)
+    lease.key.with_suffix(".pub").write_text(f"{public.decode()} {lease.name}")
+
+
+def place_order(lease: Lease) -> None:
+    """If this raises, the lease still has to be torn down."""
+    provider, order = provider_of(lease), order_of(lease)
+    for number in range(_ORDERS):
+        lease.doubt.touch()
+        try:
+            box_id = provider.create(order)
+        except NoAnswerError as error:
+            say(f"{error} Looking for {lease.name} before anything is ordered again.")
+            if (found := _search(lease)) is None:
+                silence = error
+                continue
+            box_id = found
+        except DdpwError:
+            if number == 0:
+                lease.doubt.unlink()
+                raise
+            if (found := _search(lease)) is None:  # The earlier order may be what took the offer.
+                raise
+            box_id = found
+        lease.write("box", Grant(box_id))
+        if number == 0:
+            lease.doubt.unlink()
+        return
+    raise silence
+
+
+def _search(lease: Lease) -> str | None:
+    """None only after the provider has said several times, over a while, that there is none."""
+    credential = lease.intent.credential
+    deadline, looks = time.monotonic() + credential.request_timeout, 0
+    while looks < _LEAST_LOOKS or time.monotonic() < deadline:
+        try:
+            if boxes := named(lease):
+                return boxes[0].id
+        except ProviderError as error:
+            raise NoAnswerError(
+                f"It is not known whether {lease.name} was created, so nothing else is. {error}"
+            ) from None
+        looks += 1
+        time.sleep(credential.poll_interval)
+    return None

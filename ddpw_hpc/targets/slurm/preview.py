@@ -1,0 +1,54 @@
+"""What Slurm would make of a job that is not submitted. This runs where Slurm's commands are."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from ...control.config import settings
+from ...store import runtime
+from ...store.folder import Launch
+from ...store.schema import Manifest
+from . import Slurm, option_names, start_times, target
+from . import script as batch
+
+
+def _imagined(manifest: Manifest) -> Launch:
+    """A launch that exists in memory only, to render or to ask about."""
+    job = settings.store_for(manifest.site).job(manifest.id)
+    vars(job)["manifest"] = manifest
+    return job.launch(0)
+
+
+def best_partition(manifest: Manifest) -> str:
+    launch = _imagined(manifest)
+    return start_times.choose(launch.job.platform, manifest.site, batch.options(launch))
+
+
+def script(manifest: Manifest) -> str:
+    """The batch script that would go to sbatch, but for the job's id."""
+    fields = manifest.platform
+    if fields.get("partition") == "auto":
+        fields = fields | {"partition": best_partition(manifest)}
+    frozen = runtime.freeze(settings.store_for(manifest.site))
+    launch = _imagined(dataclasses.replace(manifest, platform=fields, runtime=str(frozen)))
+    option_names.warn_of_misspellings(launch.job.platform.slurm_additional_parameters)
+    return batch.render(launch, batch.options(launch, target.dependencies(launch)))
+
+
+def offers(manifest: Manifest) -> list[dict[str, Any]]:
+    """For each partition: when the job would start there, or why it would not."""
+    launch = _imagined(manifest)
+    Slurm().check(launch.job.platform)
+    found = start_times.offers(launch.job.platform, batch.options(launch))
+    best = start_times.best(found, manifest.site)
+    return [
+        {
+            "partition": offer.partition.name,
+            "start": offer.start,
+            "reason": offer.reason,
+            "preemptible": offer.partition.preemptible,
+            "auto": offer is best,
+        }
+        for offer in found
+    ]
