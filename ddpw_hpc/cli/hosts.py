@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from ..control.config.settings import Config
-from ..control.job import attempt_of
 from ..control.monitor import downloads
+from ..control.monitor.results import attempt_of
 from ..control.monitor.status import status
 from ..spec import checks
 from ..spec.errors import PlatformError
@@ -102,9 +102,9 @@ def sync(
     as_json: AsJson = False,
 ) -> None:
     """Build it from uv.lock, requirements.txt or pyproject.toml, for this project's jobs."""
-    from ..control.config import synced_envs
+    from ..control.admin import env_sync
 
-    python = synced_envs.sync(Config.load(), target)
+    python = env_sync.sync(Config.load(), target)
     output.print_json({"interpreter": python}) if as_json else print(python)
 
 

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from ..control.job import Job, Stored, attempt_of, check_rank, result_of
+from ..control.job import Job, Stored
 from ..control.monitor import downloads
 from ..control.monitor import logs as log_text
 from ..control.monitor import wait as waiting
+from ..control.monitor.results import attempt_of, check_rank, result_of
 from ..control.reports import summaries
 from ..control.sweep import Sweep, attend
 from ..control.trial import Trial, stage_of

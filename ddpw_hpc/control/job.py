@@ -9,10 +9,11 @@ from ..spec.errors import DdpwError, RemoteError
 from ..spec.states import State
 from ..store import pickles
 from ..store.changes import LOGS, OUTPUTS
-from ..store.folder import Attempt, JobFolder
+from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.schema import End, Failure
-from .monitor import downloads, logs, metrics, results, status
+from .monitor import downloads, logs, metrics, status
+from .monitor.results import attempt_of, check_rank, result_of
 from .monitor.wait import follow, wait
 from .reports import explanation
 
@@ -109,31 +110,6 @@ class Job(Stored):
         check_rank(self._folder, rank)
         downloads.bring(self._folder, LOGS)
         follow(self._folder, rank, self._folder.current().last_attempt())
-
-
-def attempt_of(job: JobFolder, number: int | None = None) -> Attempt:
-    """By default the latest, or the one that a pending job will start with."""
-    if number is None:
-        launch = job.current()
-        return launch.last_attempt() or launch.attempt(launch.submission.first_attempt)
-    attempts = {attempt.number: attempt for attempt in job.attempts()}
-    if number not in attempts:
-        raise DdpwError(
-            f"Job {job.id} has no attempt {number}. It has made {len(attempts)}, counted from 0."
-        )
-    return attempts[number]
-
-
-def result_of(job: JobFolder, rank: int) -> Any:
-    return results.read(job, attempt_of(job).result(rank))
-
-
-def check_rank(job: JobFolder, rank: int | None) -> int:
-    """Returns the world size."""
-    size = job.platform.world_size
-    if rank is not None and rank not in range(size):
-        raise DdpwError(f"Job {job.id} has no rank {rank!r}: its ranks go from 0 to {size - 1}.")
-    return size
 
 
 def remote_error(message: str, end: End, **handles: Any) -> RemoteError:

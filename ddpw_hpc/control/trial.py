@@ -12,8 +12,9 @@ from ..store.changes import LOGS, OUTPUTS
 from ..store.folder import Attempt, JobFolder
 from ..store.schema import End, Try
 from ..store.trials import Trials
-from .job import check_rank, remote_error
+from .job import remote_error
 from .monitor import downloads, logs, metrics, results
+from .monitor.results import check_rank
 from .reports import explanation
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..control.job import attempt_of
+from ..control.monitor.results import attempt_of
 from ..store.folder import Attempt, JobFolder
 from ..store.trials import Trials
 from .state import Desk, Given, NotFound

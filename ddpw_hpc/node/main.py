@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from pathlib import Path
 
 from ..machine.exits import exit_with
-from ..store.folder import RUNTIME_ENTRY, Attempt, Launch, Run, Worker, launch_at
-
-
-def command(launch: Launch, step: str, python: str | None = None) -> list[str]:
-    """The command line of a step. Those inside an attempt take its folder as a last argument."""
-    manifest = launch.job.manifest
-    entry = os.path.join(manifest.runtime, RUNTIME_ENTRY)
-    return [python or manifest.python, "-u", entry, step, str(launch.path)]
+from ..store.folder import Attempt, Launch, Run, Worker, launch_at
 
 
 def _attempt_at(launch: Launch, path: str) -> tuple[Run, Attempt]:
@@ -51,7 +43,7 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
     if step == "guard":
         from .supervision.slurm_guard import guard_node
 
-        return guard_node(launch, run, attempt)
+        return guard_node(launch, run, attempt, lambda index: serve(launch, run, attempt, index))
     return serve(launch, run, attempt, index=int(arguments[1]))
 
 

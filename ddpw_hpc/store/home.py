@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..spec.errors import JobNotFoundError, StoreError, did_you_mean
+from ..spec.errors import (
+    JobNotFoundError,
+    PlatformError,
+    StoreError,
+    did_you_mean,
+)
+from ..spec.site import Site
 from . import records
 from .folder import JobFolder
 from .order import newest_first
@@ -96,3 +103,17 @@ def remove(folder: Path) -> None:
     shutil.rmtree(gone, ignore_errors=True)
     if (link := Home.default().path / "jobs" / folder.name).is_symlink():
         link.unlink()
+
+
+def store_for(site: Site) -> Home:
+    """Where a target's jobs are kept."""
+    if site.job_root is None:
+        return Home.default()
+    path = os.path.expanduser(os.path.expandvars(site.job_root))
+    if unset := re.search(r"\$\{?(\w+)", path):
+        raise PlatformError(f"job_root is {site.job_root!r}, and ${unset[1]} is not set here.")
+    if not os.path.isabs(path):
+        raise PlatformError(
+            f"job_root must be an absolute path, and {site.job_root!r} gives {path!r}."
+        )
+    return Home(Path(path).resolve())

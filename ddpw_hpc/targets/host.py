@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from ..lifecycle import attempts, retries, verdict
 from ..machine import processes
 from ..machine.device_locks import Slots
-from ..node import main
-from ..node.common import rendezvous
+from ..node.common import rendezvous, steps
 from ..node.supervision import multi_host, supervisor
 from ..spec.platform import Platform
 from ..spec.states import State
@@ -54,7 +53,7 @@ class Host(Local):
 
     def resume(self, launch: Launch) -> None:
         """Start a job again that a lost host has stalled."""
-        self._replace(launch, main.command(launch, "supervise"))
+        self._replace(launch, steps.command(launch, "supervise"))
 
     def _replace(self, launch: Launch, command: list[str], fds: Sequence[int] = ()) -> None:
         process = self.spawn(launch, command, fds)
@@ -73,7 +72,7 @@ class Host(Local):
         orders = multi_host.Orders(
             attempt, hosts, slots.gpus, slots.descriptors, first[1:], int(first[0]), door
         )
-        command = [*main.command(launch, "span"), json.dumps(dataclasses.asdict(orders))]
+        command = [*steps.command(launch, "span"), json.dumps(dataclasses.asdict(orders))]
         try:
             self._replace(launch, command, [*slots.descriptors, *filter(None, [door])])
         finally:

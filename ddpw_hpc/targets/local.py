@@ -14,7 +14,7 @@ from collections.abc import Sequence
 
 from ..machine import gpus, processes
 from ..machine.signals import NUDGE
-from ..node import main
+from ..node.common import steps
 from ..node.supervision import supervisor
 from ..spec.environment import without_outer_job
 from ..spec.errors import UnschedulableError
@@ -93,7 +93,7 @@ class Local:
         if launch.job.manifest.sweep:
             launch.set_size(workers_needed(launch))
         self.write_script(launch)
-        launch.adopt(Handle(process=self.spawn(launch, main.command(launch, "supervise"))))
+        launch.adopt(Handle(process=self.spawn(launch, steps.command(launch, "supervise"))))
 
     def spawn(self, launch: Launch, command: list[str], pass_fds: Sequence[int] = ()) -> Process:
         with records.writing(launch.log), open(launch.log, "ab") as log:

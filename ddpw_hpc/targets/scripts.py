@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..node import main
+from ..node.common import steps
 from ..spec.errors import PlatformError, did_you_mean
 from ..spec.platform import device_type
 from ..store import records, runtime
@@ -148,7 +148,7 @@ def render(launch: Launch, template: str, agent_step: str, **variables: Any) -> 
                 setup=setup_commands(platform.setup),
                 env=platform.env,
                 python=os.path.expanduser(platform.interpreter or "") or manifest.python,
-                agent=main.command(launch, agent_step)[1:],
+                agent=steps.command(launch, agent_step)[1:],
                 **variables,
             )
         )

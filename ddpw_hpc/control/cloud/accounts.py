@@ -17,10 +17,10 @@ from ...spec.platform import Platform
 from ...spec.site import BUILT_IN, CLOUD
 from ...store import snapshots
 from ...store.folder import JobFolder
+from ..bundle.secret_check import holds_text
 from ..config import settings
 from ..config.files import ConfigFile, home_file, with_table
 from ..config.settings import Config
-from ..submit import submission
 
 
 def configure(registry: Mapping[str, Any] | None, use: Iterable[str] | None) -> None:
@@ -107,7 +107,7 @@ def keep_keys_home(job: JobFolder, platform: Platform, credentials: Iterable[Cre
         with suppress(PlatformError):  # Its provider's adapter will say so.
             if one.secret_ref:
                 key = secrets.resolve({"key": one.secret_ref}, ".")["key"]
-                if key in sent or submission.holds_text(job, key) or _in_project(job, one):
+                if key in sent or holds_text(job, key) or _in_project(job, one):
                     raise DdpwError(
                         f"The key of {one.name} ({one.secret_ref}) would travel to the box, in the "
                         "job's secrets, env, arguments or project. Leave it out of those."

@@ -19,7 +19,7 @@ from ...spec.platform import Platform, given_fields
 from ...spec.site import ALLOCATION, CLOUD, HOST, LOCAL, REMOTE, SLURM, Site, is_queued
 from ...store.folder import JobFolder
 from ...store.home import Home
-from . import synced_envs as synced_environments
+from . import synced_envs
 from .files import ConfigFile, home_file, project_file
 
 if TYPE_CHECKING:
@@ -219,7 +219,7 @@ class Config:
             raise PlatformError(f"The target {platform.target!r} has kind='host', but no host.")
         if site.host and not is_queued(platform.target):
             raise PlatformError(f"The target {platform.target!r} cannot have a host. Rename it.")
-        if synced and (python := synced_environments.interpreter(self, platform.target)):
+        if synced and (python := synced_envs.interpreter(self, platform.target)):
             defaults["interpreter"] = python
         if self.tracking is not None:
             defaults = layered({"tracking": self.tracking}, defaults)
@@ -287,17 +287,3 @@ def profile(name: str) -> Platform:
         return Platform(**profiles[name])
     except PlatformError as error:
         raise PlatformError(f"In the profile {name!r}: {error}") from None
-
-
-def store_for(site: Site) -> Home:
-    """Where a target's jobs are kept."""
-    if site.job_root is None:
-        return Home.default()
-    path = os.path.expanduser(os.path.expandvars(site.job_root))
-    if unset := re.search(r"\$\{?(\w+)", path):
-        raise PlatformError(f"job_root is {site.job_root!r}, and ${unset[1]} is not set here.")
-    if not os.path.isabs(path):
-        raise PlatformError(
-            f"job_root must be an absolute path, and {site.job_root!r} gives {path!r}."
-        )
-    return Home(Path(path).resolve())

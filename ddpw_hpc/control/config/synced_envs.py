@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...spec.errors import DdpwError
-from ...spec.messages import say, warn
-from ...spec.platform import Platform
+from ...spec.messages import warn
 from ...store import records, tree
 
 if TYPE_CHECKING:
@@ -28,43 +26,22 @@ class Synced:
     """Of the recipe that it was built from."""
 
 
-def _project(cwd: Path) -> Path:
+def project_of(cwd: Path) -> Path:
     """The nearest folder with a recipe, within the project."""
     root = tree.project_root(cwd)
     inside = (folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root))
     return next((f for f in inside if any((f / name).exists() for name in _RECIPES)), root)
 
 
-def _record(configured: Config, target: str, project: Path) -> Path:
+def record_path(configured: Config, target: str, project: Path) -> Path:
     key = repr((target, configured.targets.get(target, {}).get("host"), str(project)))
     return configured.home.path / "synced" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-
-
-def sync(configured: Config, target: str) -> str:
-    """Build this project's environment on a target. Returns its interpreter."""
-    from ...targets import environments
-    from ..placement import target_probes
-    from . import requirements, settings
-
-    project = _project(configured.cwd)
-    platform, site = configured.apply(Platform(target=target), synced=False)
-    if configured.is_cloud(target):
-        raise DdpwError("A rented box is new each time. Give provisioning={'sync_env': True}.")
-    recipe = requirements.read(project)
-    if far := target_probes.session_for(platform, site):
-        python = build_on(far, configured, site.job_root, platform.interpreter)
-    else:
-        base = platform.interpreter or sys.executable
-        python = environments.build(recipe, settings.store_for(site), base, say)
-    configured.home.area("synced")
-    records.write(_record(configured, target, project), Synced(python, recipe.digest))
-    return python
 
 
 def build_on(far: Session, configured: Config, root: str | None, base: str | None) -> str:
     from . import requirements
 
-    recipe = dataclasses.asdict(requirements.read(_project(configured.cwd)))
+    recipe = dataclasses.asdict(requirements.read(project_of(configured.cwd)))
     return str(far.ask("build_environment", recipe=recipe, root=root, python=base))
 
 
@@ -72,8 +49,8 @@ def interpreter(configured: Config, target: str) -> str | None:
     """The one that was built on a target for the project in the working directory."""
     if not (configured.home.path / "synced").exists():
         return None
-    project = _project(configured.cwd)
-    if (record := records.read(_record(configured, target, project), Synced)) is None:
+    project = project_of(configured.cwd)
+    if (record := records.read(record_path(configured, target, project), Synced)) is None:
         return None
     from . import requirements
 

@@ -14,7 +14,7 @@ from ...node.common import project_imports
 from ...spec.errors import DdpwError
 from ...store import pickles, records
 from ...store.changes import RESULTS, WITHHELD
-from ...store.folder import JobFolder
+from ...store.folder import Attempt, JobFolder
 from . import downloads
 
 _scripts: dict[str, ModuleType] = {}
@@ -68,3 +68,28 @@ def _project_code(job: JobFolder) -> Iterator[ModuleType | None]:
     finally:
         sys.path[:], sys.argv, project_imports.importing_script = path, argv, False
         sys.modules.update({name: module for name, module in mains.items() if module})
+
+
+def attempt_of(job: JobFolder, number: int | None = None) -> Attempt:
+    """By default the latest, or the one that a pending job will start with."""
+    if number is None:
+        launch = job.current()
+        return launch.last_attempt() or launch.attempt(launch.submission.first_attempt)
+    attempts = {attempt.number: attempt for attempt in job.attempts()}
+    if number not in attempts:
+        raise DdpwError(
+            f"Job {job.id} has no attempt {number}. It has made {len(attempts)}, counted from 0."
+        )
+    return attempts[number]
+
+
+def result_of(job: JobFolder, rank: int) -> Any:
+    return read(job, attempt_of(job).result(rank))
+
+
+def check_rank(job: JobFolder, rank: int | None) -> int:
+    """Returns the world size."""
+    size = job.platform.world_size
+    if rank is not None and rank not in range(size):
+        raise DdpwError(f"Job {job.id} has no rank {rank!r}: its ranks go from 0 to {size - 1}.")
+    return size

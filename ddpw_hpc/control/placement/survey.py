@@ -72,31 +72,6 @@ def survey(
     return placement, {name: site for name, (_, site) in applied.items()}
 
 
-def has_free_before(
-    cloud: str, configured: Config, platform: Platform, placement: Placement
-) -> bool:
-    names = [platform.target, *platform.fallback_targets]
-    earlier = set(names[: names.index(cloud)])
-    earlier |= set(configured.pool()) if REMOTE in earlier else set()
-    return not placement.busy and any(share.name in earlier for share in placement.shares)
-
-
-def cloud_instead(
-    configured: Config, platform: Platform, placement: Placement
-) -> tuple[str | None, dict[str, str]]:
-    """The first cloud with an offer that is named before any free target; or why none has one."""
-    reasons: dict[str, str] = {}
-    for name in filter(configured.is_cloud, (platform.target, *platform.fallback_targets)):
-        if not has_free_before(name, configured, platform, placement):
-            from ..cloud.rental import shop
-
-            quotes, why = shop(configured, platform, name)
-            if quotes:
-                return name, reasons
-            reasons |= why
-    return None, reasons
-
-
 def place_of(platform: Platform, site: Site, parallelism: int | None = None) -> Place:
     from .target_probes import address_of
 

@@ -12,8 +12,8 @@ from ...spec.states import State
 from ...store.folder import JobFolder
 from ...store.trials import Trials
 from ...targets.protocol import Report
-from ..job import attempt_of
 from ..monitor import metrics, sweep_progress, wandb_link
+from ..monitor.results import attempt_of
 from ..monitor.status import status
 from . import explanation
 

@@ -13,8 +13,7 @@ from typing import Any
 
 from ...spec.site import Site
 from ...store.folder import JobFolder
-from ...store.home import Home
-from ..config import settings
+from ...store.home import Home, store_for
 
 _MARK = b"\0ddpw-environment\0"
 _DUMP = (
@@ -44,7 +43,7 @@ def has_slurm() -> bool:
 def store(root: str | None) -> Home:
     if root and "$" in os.path.expandvars(root):
         _log_in()
-    return settings.store_for(Site(job_root=root))
+    return store_for(Site(job_root=root))
 
 
 def folder(job: Mapping[str, Any]) -> JobFolder:

@@ -13,6 +13,7 @@ from ...spec.units import show_dollars
 from ...store.schema import Manifest
 from ...targets.remote.delivery import templates
 from ...targets.slurm import preview
+from ..cloud import fallback
 from ..config.settings import Config
 from ..placement import survey, target_probes
 from ..placement.choice import Placement
@@ -73,7 +74,7 @@ def _offers(configured: Config, platform: Platform, placement: Placement) -> lis
         terms.check(platform, is_sweep=False)
         quotes, reasons = shop(configured, platform, name)
         is_due = not any(row["chosen"] for row in rows.values())
-        is_due &= not survey.has_free_before(name, configured, platform, placement)
+        is_due &= not fallback.has_free_before(name, configured, platform, placement)
         for quote in quotes:
             offer, own = quote.offer, quote.credential.name
             what = market.describe(terms.need_of(platform), offer.gpu_type)

@@ -19,11 +19,11 @@ from ...spec.platform import Platform, to_json
 from ...spec.site import ALLOCATION, CLOUD, LOCAL, REMOTE, Site, on_slurm
 from ...store import tree
 from ...store.folder import JobFolder
-from ...store.home import Home
+from ...store.home import Home, store_for
 from ...store.schema import Away, Code, Manifest, Place
 from ...targets import target_named
 from ..bundle.sweep_spec import SweepSpec
-from ..config import settings
+from ..cloud import fallback
 from ..config.settings import Config
 from ..monitor.status import status
 from ..placement import survey
@@ -50,7 +50,7 @@ class Request:
 
     @property
     def _own_store(self) -> Home:
-        return settings.store_for(self.site) if self.site.job_root else self.configured.home
+        return store_for(self.site) if self.site.job_root else self.configured.home
 
     @property
     def parallelism(self) -> int | None:
@@ -111,7 +111,7 @@ def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
             return named
     trials = len(sweep.calls) if sweep else None
     placement, sites = survey.survey(configured, asked, trials, request.parallelism)
-    cloud, refusals = survey.cloud_instead(configured, asked, placement)
+    cloud, refusals = fallback.cloud_instead(configured, asked, placement)
     if cloud:
         return _rented(request, cloud)
     if not placement.shares:
@@ -160,11 +160,11 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
 def _check_ray(platform: Platform) -> None:
     """Where the job may get another Python, only its nodes can tell."""
     from ...machine import processes
-    from ...node.agent import ray_process
+    from ...node.common import ray_setup
 
     if platform.setup or platform.interpreter or platform.template or "PYTHONPATH" in platform.env:
         return
-    if why := ray_process.missing(processes.host()):
+    if why := ray_setup.missing(processes.host()):
         raise UnschedulableError({platform.target: why})
 
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import mmap
 import os
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 
 from ...lifecycle import attempts, sweep_ends
-from ...machine import processes, secrets
+from ...machine import processes
 from ...node.payload import Payload
 from ...spec import checks
-from ...spec.errors import DdpwError, PlatformError
 from ...spec.jobspec import JobSpec
 from ...spec.messages import plural, say
 from ...spec.platform import summary
@@ -24,14 +22,12 @@ from ...store.schema import Submission, SweepPlan
 from ...targets import target_named, target_of
 from ..bundle import project_code
 from ..bundle.pickler import Packer
+from ..bundle.secret_check import check_secrets
 from ..bundle.sweep_spec import SweepSpec, packed
 from ..monitor import gpu_hold, wandb_link
 from ..monitor.status import status
 from . import job_request
 from .job_request import Request
-
-# Shorter values turn up in any pickle by chance.
-_SHORTEST_SECRET = 8
 
 
 def submit(spec: JobSpec, sweep: SweepSpec | None = None, *, attached: bool = False) -> JobFolder:
@@ -93,34 +89,7 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
         job.settle_in(request.places)
     manifest = dataclasses.replace(manifest, sweep=plan)
     records.write_once(job.path / "job.json", manifest, durable=True)
-    _check_secrets(job)
-
-
-def _check_secrets(job: JobFolder) -> None:
-    """Fail now for a secret that will be missing, or that is about to be stored."""
-    platform = job.platform
-    for name, reference in platform.secrets.items():
-        try:
-            value = secrets.resolve({name: reference}, job.manifest.cwd)[name]
-        except PlatformError:
-            on_node = is_queued(platform.target) and reference.startswith("file:")
-            if platform.setup or on_node or job.manifest.away:
-                continue  # It may exist on the node alone.
-            raise
-        if holds_text(job, value):
-            raise DdpwError(
-                f"The value of the secret {name} is in the job's arguments, globals or "
-                f"env, where it would be stored. Read os.environ[{name!r}] in the task."
-            )
-
-
-def holds_text(job: JobFolder, text: str) -> bool:
-    value = os.fsencode(text)
-    for path in job.path.iterdir() if len(value) >= _SHORTEST_SECRET else ():
-        with suppress(OSError, ValueError), open(path, "rb") as file:
-            if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(value) >= 0:
-                return True
-    return False
+    check_secrets(job)
 
 
 def add_launch(job: JobFolder, *, attached: bool, slot: int = 0) -> Launch:

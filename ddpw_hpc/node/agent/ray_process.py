@@ -18,8 +18,8 @@ from ...spec.errors import DdpwError
 from ...spec.units import GIB
 from ...store.folder import Attempt
 from ...store.schema import Failure, Process
-from .. import main
-from ..common import project_imports, ray_setup
+from ..common import project_imports, ray_setup, steps
+from ..common.ray_setup import missing
 from ..rank import rank_variables
 from ..rank.log_writer import Log
 from .node_state import Node
@@ -33,17 +33,6 @@ _FOR_WORKERS = (
     "DDPW_CHECKPOINT_DIR",
     "DDPW_TRIAL",
 )
-
-
-def missing(where: str) -> str | None:
-    """What to say if this interpreter has no Ray."""
-    spec = importlib.util.find_spec("ray")
-    if spec and spec.origin:  # A mere folder of that name has none.
-        return None
-    return (
-        f"engine='ray' needs Ray, which {sys.executable} on {where} does not have. Install it "
-        'there with `pip install "ddpw-hpc[ray]"`, or name a Python that has it in interpreter.'
-    )
 
 
 def prepare(node: Node) -> None:
@@ -107,7 +96,7 @@ class RayNode:
         self._servers: dict[str, Process] = {}
         self._seen_well = time.time()
         self.is_up = False
-        line = main.command(node.launch, "ray", sys.executable)
+        line = steps.command(node.launch, "ray", sys.executable)
         line += _flags(node, own, head, self._folder)
         output = os.pipe()
         node.events.watch(output[0], self._log.write)

@@ -1,10 +1,12 @@
-"""The private folder on each node for Ray's sockets, logs and spilled objects."""
+"""What Ray needs on a node: its package, and a private folder for sockets, logs and objects."""
 
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -37,3 +39,14 @@ def remove(attempt: Attempt, node: int) -> None:
     """By name, so that the guard can do it for an agent that was killed."""
     for folder in _parent().glob(f"{_prefix(attempt, node)}*"):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def missing(where: str) -> str | None:
+    """What to say if this interpreter has no Ray."""
+    spec = importlib.util.find_spec("ray")
+    if spec and spec.origin:  # A mere folder of that name has none.
+        return None
+    return (
+        f"engine='ray' needs Ray, which {sys.executable} on {where} does not have. Install it "
+        'there with `pip install "ddpw-hpc[ray]"`, or name a Python that has it in interpreter.'
+    )

@@ -19,8 +19,8 @@ from ...lifecycle import failures
 from ...machine import processes
 from ...spec.platform import given_fields
 from ...store.folder import Attempt, Launch
-from .. import main, payload
-from ..common import project_imports
+from .. import payload
+from ..common import project_imports, steps
 from ..common.stacks import STACK_SIGNAL
 from ..context import Requeue, outlast_warning
 from ..frameworks import lightning
@@ -48,7 +48,7 @@ def start(launch: Launch, assignment: Assignment, *, fresh: bool) -> NoReturn:
         if fresh and launch.job.manifest.kind != "command":
             os.set_inheritable(assignment.reports, True)
             os.set_inheritable(assignment.dumps, True)
-            line = main.command(launch, "rank", sys.executable)
+            line = steps.command(launch, "rank", sys.executable)
             os.execv(sys.executable, [*line, json.dumps(dataclasses.asdict(assignment))])
         _Rank(launch, assignment).live()
     finally:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
+from collections.abc import Callable
 
 from ...lifecycle import verdict
 from ...machine import processes, slurm_job
 from ...machine.signals import Events
 from ...store.folder import Attempt, Launch, Run
-from .. import main
 from .guard import Guard
 
 # Slurm's SIGKILL follows its last SIGTERM by KillWait, 30 s by default. The rest is for requeueing.
@@ -63,11 +63,14 @@ class _SlurmGuard(Guard):
         self.interrupt(dataclasses.replace(cause, time=self.events.terminations[0]))
 
 
-def guard_node(launch: Launch, run: Run, attempt: Attempt) -> int:
-    """A status other than 0 makes srun kill the other nodes."""
+def guard_node(launch: Launch, run: Run, attempt: Attempt, serve: Callable[[int], int]) -> int:
+    """Fork this node's agent, which calls `serve` with the node's number, and guard it.
+
+    Returns the exit status. One other than 0 makes srun kill the other nodes.
+    """
     index, events = int(os.environ["SLURM_PROCID"]), Events()
     processes.adopt_orphans()
-    pid = events.run_forked(lambda: main.serve(launch, run, attempt, index))
+    pid = events.run_forked(lambda: serve(index))
     guard = _SlurmGuard(launch, run, attempt, events, leads=index == 0)
     guard.agents[pid] = index
     status = guard.watch()

@@ -18,7 +18,7 @@ from ...spec.site import ALLOCATION, HOST
 from ...store import records
 from ...store.folder import Attempt, Launch, Run
 from ...store.schema import Begin, End, Failure, Handle, Note, cancelled
-from .. import main
+from ..common import steps
 from .guard import Guard
 
 WAITING = "waiting.json"
@@ -170,7 +170,7 @@ class Supervisor:
         if self.launch.script.exists():
             line = ["bash", str(self.launch.script)]
         else:
-            line = main.command(self.launch, "agent")
+            line = steps.command(self.launch, "agent")
             environment |= self.platform.env
         return os.posix_spawnp(line[0], [*line, str(attempt.path), str(index)], environment)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from ...control.config import settings
 from ...store import runtime
 from ...store.folder import Launch
+from ...store.home import store_for
 from ...store.schema import Manifest
 from . import Slurm, option_names, start_times, target
 from . import script as batch
@@ -15,7 +15,7 @@ from . import script as batch
 
 def _imagined(manifest: Manifest) -> Launch:
     """A launch that exists in memory only, to render or to ask about."""
-    job = settings.store_for(manifest.site).job(manifest.id)
+    job = store_for(manifest.site).job(manifest.id)
     vars(job)["manifest"] = manifest
     return job.launch(0)
 
@@ -30,7 +30,7 @@ def script(manifest: Manifest) -> str:
     fields = manifest.platform
     if fields.get("partition") == "auto":
         fields = fields | {"partition": best_partition(manifest)}
-    frozen = runtime.freeze(settings.store_for(manifest.site))
+    frozen = runtime.freeze(store_for(manifest.site))
     launch = _imagined(dataclasses.replace(manifest, platform=fields, runtime=str(frozen)))
     option_names.warn_of_misspellings(launch.job.platform.slurm_additional_parameters)
     return batch.render(launch, batch.options(launch, target.dependencies(launch)))

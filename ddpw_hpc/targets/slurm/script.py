@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ...node import main
+from ...node.common import steps
 from ...spec.checks import option_name
 from ...spec.errors import PlatformError
 from ...spec.platform import Platform, cpus_to_ask
@@ -137,10 +137,10 @@ def _srun_args(launch: Launch, cpus: int | None) -> list[str]:
 
 def render(launch: Launch, chosen: dict[str, Any]) -> str:
     template = launch.job.platform.template or "default"
-    steps = {step: main.command(launch, step) for step in ("begin", "finish")}
+    lines = {step: steps.command(launch, step) for step in ("begin", "finish")}
     block, srun = scripts.Shell(directives(chosen)), _srun_args(launch, chosen.get("cpus-per-task"))
-    script = scripts.render(launch, template, "guard", directives=block, srun_args=srun, **steps)
-    if not all(scripts.quote(line) in script for line in steps.values()):
+    script = scripts.render(launch, template, "guard", directives=block, srun_args=srun, **lines)
+    if not all(scripts.quote(line) in script for line in lines.values()):
         raise PlatformError(
             f"template {template} never runs {{{{ begin }}}} and {{{{ finish }}}}. Start it with "
             '{% extends "default" %}, and override blocks.'

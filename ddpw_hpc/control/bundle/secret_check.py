@@ -1,0 +1,42 @@
+"""Checking at submission that a job's secrets can be read, and are not about to be stored."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from contextlib import suppress
+
+from ...machine import secrets
+from ...spec.errors import DdpwError, PlatformError
+from ...spec.site import is_queued
+from ...store.folder import JobFolder
+
+# Shorter values turn up in any pickle by chance.
+_SHORTEST_SECRET = 8
+
+
+def check_secrets(job: JobFolder) -> None:
+    """Fail now for a secret that will be missing, or that is about to be stored."""
+    platform = job.platform
+    for name, reference in platform.secrets.items():
+        try:
+            value = secrets.resolve({name: reference}, job.manifest.cwd)[name]
+        except PlatformError:
+            on_node = is_queued(platform.target) and reference.startswith("file:")
+            if platform.setup or on_node or job.manifest.away:
+                continue  # It may exist on the node alone.
+            raise
+        if holds_text(job, value):
+            raise DdpwError(
+                f"The value of the secret {name} is in the job's arguments, globals or "
+                f"env, where it would be stored. Read os.environ[{name!r}] in the task."
+            )
+
+
+def holds_text(job: JobFolder, text: str) -> bool:
+    value = os.fsencode(text)
+    for path in job.path.iterdir() if len(value) >= _SHORTEST_SECRET else ():
+        with suppress(OSError, ValueError), open(path, "rb") as file:
+            if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(value) >= 0:
+                return True
+    return False
