@@ -11,9 +11,8 @@ from ddpw_hpc.control.placement.choice import Candidate, place
 from ddpw_hpc.machine.gpus import Gpu
 from ddpw_hpc.spec.platform import to_json
 from ddpw_hpc.spec.site import Site
-from ddpw_hpc.targets.probe import Probe
+from ddpw_hpc.targets.probe import Node, Partition, Probe
 from ddpw_hpc.targets.slurm import gpu_fit
-from ddpw_hpc.targets.slurm.cluster import Node, Partition
 
 SOFTWARE = {"python": "3.11.9", "frameworks": {"torch": "2.4.1+cu121", "mine": ""}}
 

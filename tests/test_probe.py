@@ -12,7 +12,7 @@ import pytest
 from ddpw_hpc import Platform
 from ddpw_hpc.control.placement.choice import Candidate, place
 from ddpw_hpc.spec.site import Site
-from ddpw_hpc.targets import probe
+from ddpw_hpc.targets import probe, target_named
 from ddpw_hpc.targets.probe import Probe
 
 from .sandbox import AWKWARD, REPOSITORY
@@ -21,15 +21,21 @@ BARE = f"""
 import importlib.util, json, sys
 sys.path.insert(0, {str(REPOSITORY)!r})
 from ddpw_hpc.spec.platform import Platform
-from ddpw_hpc.targets import probe
+from ddpw_hpc.spec.site import Site
+from ddpw_hpc.targets import target_named
 assert not importlib.util.find_spec("packaging")
-print(json.dumps(probe.take(sys.argv[1], Platform(python=">=3.10"), software=False).to_json()))
+target = target_named("far", Site(kind=sys.argv[1]))
+print(json.dumps(target.probe(Platform(python=">=3.10"), software=False).to_json()))
 """
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
+
+
+def take(kind, platform, software):
+    return target_named(kind, Site(kind=kind)).probe(platform, software=software)
 
 
 def bare(sandbox, kind):
@@ -45,7 +51,7 @@ def test_this_machine(here):
     assert found.python == system.python_version()
     assert found.frameworks["torch"] == importlib.metadata.version("torch")
     assert found.free_cpus == found.cpus > 0 and found.memory_gb > 0
-    assert probe.take("local", Platform(), software=False).frameworks == {}
+    assert take("local", Platform(), software=False).frameworks == {}
 
 
 def test_the_python_that_setup_activates_is_asked_and_imports_nothing(tmp_path):
@@ -67,14 +73,14 @@ def test_the_python_that_setup_activates_is_asked_and_imports_nothing(tmp_path):
         env={"PYTHONPATH": libraries},
         frameworks="sklearn, Scikit_Learn, loose, absent",
     )
-    found = probe.take("host", platform, software=False)
+    found = take("host", platform, software=False)
     assert found.error is None
     assert found.frameworks == {"sklearn": "1.5", "Scikit_Learn": "1.5", "loose": ""}
 
 
 def test_what_goes_wrong_is_the_probes_error(tmp_path, monkeypatch):
     def error(kind="host", software=True, **fields):
-        return probe.take(kind, Platform(**fields), software=software).error
+        return take(kind, Platform(**fields), software=software).error
 
     assert error(setup=["true", "echo no; false"]) == "setup command 'echo no; false' failed: no"
     assert "interpreter '~/none' failed" in error(interpreter="~/none")
@@ -82,6 +88,8 @@ def test_what_goes_wrong_is_the_probes_error(tmp_path, monkeypatch):
     monkeypatch.setattr("ddpw_hpc.targets.software._TIMEOUT", 0.01)
     assert "took over" in error(setup="sleep 600")
     monkeypatch.setenv("PATH", str(tmp_path))
+    assert "there is no sbatch on the PATH" in error("slurm")
+    (tmp_path / "sbatch").touch(0o755)
     assert "scontrol cannot be run" in error("slurm")
     assert probe.free(Probe.failed("host", "no route")) == ""
 

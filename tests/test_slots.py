@@ -13,6 +13,7 @@ from ddpw_hpc import Platform
 from ddpw_hpc.machine import device_locks, gpu_matching, gpus, processes
 from ddpw_hpc.spec.errors import StoreError
 from ddpw_hpc.targets import probe
+from ddpw_hpc.targets.host import Host as HostTarget
 
 from . import test_gpu_discovery as minimal
 
@@ -187,7 +188,7 @@ def test_a_job_takes_all_that_it_needs_or_nothing(host):
     on_cpu = host.take(host.claim(4, device="cpu", n_gpus_per_node=1, n_cpus_per_node=1))
     assert on_cpu.gpus == ["GPU-0ab"] and device_locks.taken() == ({"GPU-0ab", "GPU-2ab"}, 1)
     cpus = processes.cpu_count()
-    assert probe.free(probe.take("host", Platform(), software=False)) == (
+    assert probe.free(HostTarget().probe(Platform(), software=False)) == (
         f"0/1 T4, 1/3 A100, {cpus - 1}/{cpus} CPUs"
     )
     all_cores = host.claim(5, n_cpus_per_node=cpus)
@@ -204,7 +205,7 @@ def test_first_come_first_served(host):
     assert small.why == (
         "Waiting for 1 GPU (of 4, 0 free, 2 held by your jobs, 2 kept for job2, which came first)."
     )
-    assert probe.free(probe.take("host", Platform(), software=False)).startswith("0/4 A100")
+    assert probe.free(HostTarget().probe(Platform(), software=False)).startswith("0/4 A100")
     assert host.take(host.claim(4, n_cpus_per_node=1)), "it does not compete for GPUs"
     host.has(*[A100] * 4)
     first.close()

@@ -12,8 +12,9 @@ from ..control.monitor import status
 from ..control.run.futures import Pool
 from ..spec import checks
 from ..spec.errors import DdpwError
+from ..spec.kinds import is_queued
 from ..spec.platform import Platform
-from ..spec.site import is_queued
+from ..spec.site import Site
 from ..targets import target_named
 from .remote import RemoteFunction
 from .task import Task, checked_platform
@@ -34,7 +35,7 @@ class Executor(concurrent.futures.Executor):
         self._pool = Pool(
             wanted
             if is_queued(platform.target)
-            else target_named(platform.target).parallelism(platform, wanted)
+            else target_named(platform.target, Site()).parallelism(platform, wanted)
         )
         self._closed = False
 

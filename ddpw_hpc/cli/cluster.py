@@ -11,10 +11,10 @@ from ..control.config.settings import Config
 from ..control.monitor import logs
 from ..spec.errors import DdpwError
 from ..spec.jobspec import JobSpec
+from ..spec.kinds import kind_of
 from ..spec.messages import say
 from ..spec.platform import Platform, given_fields
 from ..spec.site import SLURM
-from ..spec.site import on_slurm as site_on_slurm
 from ..spec.units import GIB, show_bytes, show_seconds
 from . import output
 from .flags import with_platform
@@ -32,7 +32,7 @@ def cluster(
     from ..control.placement import target_probes
 
     platform, site = Config.load().apply(Platform(target=target))
-    if not site_on_slurm(target, site):
+    if not kind_of(target, site).batch:
         raise DdpwError(f"The target {target!r} has no Slurm. `ddpw targets` shows what it has.")
     if (probe := target_probes.probe(platform, site)).error:
         raise DdpwError(probe.error)

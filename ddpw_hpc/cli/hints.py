@@ -3,10 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
+from ..machine.slurm_job import in_own_allocation
 from ..spec.jobspec import JobSpec
 from ..spec.messages import warn
 from ..spec.platform import given_fields
-from ..spec.site import LOCAL, in_own_allocation
+from ..spec.site import LOCAL
 
 _OUR_FLAGS = (
     *("--target", "--profile", "--partition"),

@@ -11,8 +11,9 @@ from ..control.monitor.results import attempt_of
 from ..control.monitor.status import status
 from ..spec import checks
 from ..spec.errors import PlatformError
+from ..spec.kinds import CONFIGURABLE
 from ..spec.messages import plural, say, warn
-from ..spec.site import HOST, SLURM
+from ..spec.site import SLURM
 from ..store import mirror
 from ..store.changes import CHECKPOINTS, LOGS, OUTPUTS, RESULTS
 from ..store.home import Home
@@ -51,7 +52,7 @@ def join(
     pairs = [text.partition("=") for text in label or ()]
     if wrong := ["".join(pair) for pair in pairs if not pair[0] or not pair[1]]:
         raise PlatformError(f"--label takes KEY=VALUE, not {wrong[0]!r}.")
-    kind = kind and checks.one_of(SLURM, HOST)("--kind", kind)
+    kind = kind and checks.one_of(*CONFIGURABLE)("--kind", kind)
     name, probe = ssh_targets.join(host, name, interpreter, {k: v for k, _, v in pairs}, kind)
     if as_json:
         output.print_json({"name": name, "probe": probe.to_json()})

@@ -46,7 +46,7 @@ def retry(key: Key, as_json: AsJson = False) -> None:
         output.print_json(summaries.summary(job))
     else:
         print(job.id, flush=True)
-    if job.is_rented and not job.platform.detach:
+    if job.kind.rented and not job.platform.detach:
         say("it ends with this command, which therefore waits for it.")
         output.exit_as(job, wait(job))
 

@@ -13,8 +13,9 @@ from ..control.run import calls
 from ..control.submit import job_request, submission
 from ..spec.errors import DdpwError
 from ..spec.jobspec import JobSpec, Kind
+from ..spec.kinds import is_queued
 from ..spec.platform import Platform, given_fields
-from ..spec.site import SLURM, is_queued
+from ..spec.site import SLURM
 from ..store.folder import JobFolder
 from ..store.schema import End
 from . import hints, output

@@ -28,7 +28,7 @@ class Stored:
         return f"<{type(self).__name__} {self.id}>"
 
     def _repr_html_(self) -> str:
-        from .reports.overview import as_html
+        from .reports.overview import as_html  # Only a notebook needs it.
 
         return as_html(type(self).__name__, self._folder)
 

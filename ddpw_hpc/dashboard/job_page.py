@@ -32,8 +32,8 @@ def _of_job(job: JobFolder) -> dict[str, Any]:
         "command": shlex.join(manifest.argv),
         "cwd": manifest.cwd,
         "gpus": job.platform.n_nodes * job.platform.n_gpus_per_node,
-        "is_rented": job.is_rented,
-        "is_tied": job.is_rented and not job.platform.detach,
+        "is_rented": job.kind.rented,
+        "is_tied": job.kind.rented and not job.platform.detach,
         "can_retry": bool(found["reason"]) and not manifest.in_process and not is_whole,
     }
 

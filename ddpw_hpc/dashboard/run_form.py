@@ -12,7 +12,7 @@ from ..machine import processes
 from ..spec.errors import DdpwError, UnschedulableError
 from ..spec.jobspec import JobSpec, Kind
 from ..spec.platform import summary
-from ..spec.site import CLOUD, LOCAL, REMOTE, SLURM, on_slurm
+from ..spec.site import CLOUD, LOCAL, REMOTE, SLURM
 from .background_tasks import Errand
 from .state import Desk, Given
 
@@ -55,10 +55,10 @@ def _spec(desk: Desk, given: Given) -> JobSpec:
 def plan(desk: Desk, given: Given) -> dict[str, Any]:
     spec = _spec(desk, given)
     request, rows = job_request.check(spec), dry_run.plan(spec)
-    platform, is_rented = request.spec.platform, request.site.kind == CLOUD
+    platform, is_rented = request.spec.platform, request.kind.rented
     if not any(row["fits"] for row in rows) and platform.on_unschedulable != "queue":
         raise UnschedulableError({row["partition"] or row["target"]: row["reason"] for row in rows})
-    has_script = on_slurm(platform.target, request.site) and request.places != []
+    has_script = request.kind.batch and request.places != []
     return {
         "what": f"{spec.name}: {summary(platform)}",
         "rows": rows,
@@ -76,7 +76,7 @@ def start(desk: Desk, given: Given) -> Errand:
 
     def work(errand: Errand) -> str:
         request = job_request.check(spec)
-        if request.site.kind == CLOUD:
+        if request.kind.rented:
             if not given.flag("may_rent"):
                 raise DdpwError("The job would now need a rented box. Look at its plan again.")
             errand.message = "Renting a box takes minutes. You may leave this page."

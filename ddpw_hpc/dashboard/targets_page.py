@@ -11,8 +11,7 @@ from ..control.cloud import accounts
 from ..machine import gpu_matching
 from ..spec.credential import OPTIONS
 from ..spec.errors import PlatformError
-from ..targets.probe import Probe
-from ..targets.slurm.cluster import Node
+from ..targets.probe import Node, Probe
 from .state import Desk, Given
 
 _INTERVAL = 15.0

@@ -36,7 +36,7 @@ def close(
     """Record how an attempt ended. Returns the run's end, or None if another attempt is due."""
     platform = launch.job.platform
     end = attempt.end() or attempt.conclude(
-        launch.end() or verdict.judge(verdict.gather(platform, run, attempt, status, reported)),
+        launch.end() or verdict.judge(verdict.gather(launch.job, run, attempt, status, reported)),
         durable=False,
     )
     if not isinstance(run, Worker):

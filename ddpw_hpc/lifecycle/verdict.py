@@ -6,11 +6,12 @@ import dataclasses
 import re
 from dataclasses import dataclass, field
 
+from ..machine import slurm_log
 from ..machine.exits import EXIT_DISK_FULL
 from ..spec.messages import ranges
 from ..spec.platform import Platform
 from ..spec.units import show_seconds
-from ..store.folder import Attempt, Run
+from ..store.folder import Attempt, JobFolder, Run
 from ..store.schema import Arrival, Done, End, Failure
 
 _REASONS = {
@@ -21,13 +22,6 @@ _REASONS = {
     "cancelled": "cancelled",
     "requeued": "requeued",
 }
-# Without cgroups, the first of these is the only trace of a memory kill.
-_OUT_OF_MEMORY = re.compile(
-    r"exceeded (job )?memory limit|oom[-_]kill|Out Of Memory", re.IGNORECASE
-)
-_ENDED_BY_SLURM = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(.*?) ?\*\*\*")
-_EXITED = re.compile(r"srun: error: (\S+): tasks? \S+: Exited with exit code")
-_LOST_NODE = re.compile(r"Node failure on (\S+)")
 # A rank may die of Slurm's SIGTERM a moment before the guard notes it, by another node's clock.
 _CLOCK_SLACK = 2.0
 
@@ -61,33 +55,29 @@ def interruption(kind: str, platform: Platform, detail: str = "") -> Failure:
 
 
 def logged_interruption(log: str, platform: Platform) -> Failure | None:
-    """slurmstepd says in the batch log why it ends a job, even where there is no accounting."""
-    lost, ended = _LOST_NODE.search(log), _ENDED_BY_SLURM.search(log)
-    cause = ended[1].upper() if ended else ""
-    if "NODE FAILURE" in cause or (lost and not ended):
-        return interruption("lost", platform, lost[1] if lost else "")
-    for words, kind in (
-        ("TIME LIMIT", "timeout"),
-        ("PREEMPT", "preempted"),
-        ("REQUEUE", "requeued"),
-    ):
-        if words in cause:
-            return interruption(kind, platform)
-    return interruption("cancelled", platform) if ended else None
+    """Return why Slurm ended the job, if the batch log says so."""
+    kind = slurm_log.cause(log)
+    return (
+        interruption(kind, platform, slurm_log.lost_node(log) * (kind == "lost")) if kind else None
+    )
 
 
 def gather(
-    platform: Platform,
+    job: JobFolder,
     run: Run,
     attempt: Attempt,
     status: int | None = None,
     reported: Failure | None = None,
 ) -> Evidence:
-    """`reported` is the scheduler's own word on what it did to the job, if it was asked."""
+    """Collect what an attempt left behind.
+
+    `reported` is what the scheduler said that it did to the job, if it was asked.
+    """
+    platform = job.platform
     begin = attempt.begin()
     log = run.log_text(begin.log_offset if begin else 0)
     recorded = attempt.interruption()
-    cause = logged_interruption(log, platform) if platform.target != "local" else None
+    cause = logged_interruption(log, platform) if job.kind.in_scheduler else None
     cause = cause or reported
     if recorded:
         cause = dataclasses.replace(cause or recorded, time=recorded.time)
@@ -127,7 +117,7 @@ def undisturbed(evidence: Evidence) -> bool:
 
 def judge(evidence: Evidence) -> End:
     outside = evidence.interruption
-    if outside and outside.kind == "cancelled" and not _OUT_OF_MEMORY.search(evidence.log):
+    if outside and outside.kind == "cancelled" and not slurm_log.memory_kill(evidence.log):
         return ending(outside)
     if all_well(evidence):
         return End("completed")
@@ -135,7 +125,7 @@ def judge(evidence: Evidence) -> End:
         (f for done in evidence.done.values() for f in done.failures), key=lambda f: f.time
     )
     causes = [failure for failure in failures if failure.kind != "peer"]
-    short_of_memory = _OUT_OF_MEMORY.search(evidence.log) or (outside and outside.kind == "memory")
+    short_of_memory = slurm_log.memory_kill(evidence.log) or (outside and outside.kind == "memory")
     if short_of_memory and (
         not causes or causes[0].exit_code == 137 or "Killed" in causes[0].message
     ):
@@ -156,7 +146,7 @@ def judge(evidence: Evidence) -> End:
 
 def _memory_kill(evidence: Evidence, causes: list[Failure]) -> Failure:
     failure = interruption("memory", evidence.platform)
-    said = next((line for line in evidence.log.splitlines() if _OUT_OF_MEMORY.search(line)), "")
+    said = slurm_log.memory_kill(evidence.log)
     rank, host = (causes[0].rank, causes[0].host) if causes else (None, None)
     return dataclasses.replace(failure, traceback=said, rank=rank, host=host)
 
@@ -177,7 +167,7 @@ def _silent_nodes(evidence: Evidence) -> Failure | None:
         return Failure("lost", message, host=names)
     if absent:
         # srun ends the other nodes as well, but names the one that failed first.
-        names = ", ".join(_EXITED.findall(evidence.log)) or names
+        names = ", ".join(slurm_log.failed_nodes(evidence.log)) or names
         message = f"The agent did not start on {names}."
         if re.search(r"can't open file .*No such file", evidence.log):
             message += (

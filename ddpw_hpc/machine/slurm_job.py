@@ -1,123 +1,163 @@
-"""The few things that a running job asks of Slurm about itself."""
+"""What Slurm's environment variables tell a process about the Slurm job that it is in."""
 
 from __future__ import annotations
 
 import os
-import subprocess
-import time
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..lifecycle.verdict import interruption
-from ..spec.platform import Platform
-from ..spec.units import parse_seconds
-from ..store.schema import Failure
-
-_FIELDS = ("State", "Reason", "PreemptTime", "RestartCnt", "TimeLeft")
-# How Slurm's commands say that the controller, or the way to it, is down.
-UNREACHABLE = (
-    "unable to contact",
-    "timed out",
-    "zero bytes",
-    "connect",
-    "temporarily",
-    "authentication",
+# These describe the user's own Slurm tasks, and srun would take them as a request for ours.
+_PER_TASK = re.compile(
+    r"SRUN_.*|SLURM_(NTASKS.*|NPROCS|CPUS_PER_(TASK|GPU)|TRES_PER_TASK|GPUS|GPUS_PER_TASK|CPU_BIND.*"
+    r"|DISTRIBUTION|STEP.*|PTY_.*|EXPORT_ENV)"
 )
+TASK_COUNT = "SLURM_NTASKS"
 
 
-def query_environment() -> dict[str, str]:
-    """The user's SQUEUE_*, SACCT_* and SCANCEL_* variables would filter or reshape the answers."""
-    prefixes = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_TIME_FORMAT")
-    return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
+def job_id() -> str | None:
+    """Return the number of the Slurm job that this process is in, or None outside of one."""
+    return os.environ.get("SLURM_JOB_ID")
 
 
-def _run(*command: str) -> tuple[bool, str]:
-    try:
-        done = subprocess.run(
-            command,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=60,
-            env=query_environment(),
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return False, str(error)
-    return done.returncode == 0, (done.stderr if done.returncode else done.stdout).strip()
+def array_id() -> str | None:
+    return os.environ.get("SLURM_ARRAY_JOB_ID")
+
+
+def array_index() -> int:
+    """Return this job's index in its job array, or 0 if it is in none."""
+    return int(os.environ.get("SLURM_ARRAY_TASK_ID", 0))
+
+
+def submitted_id() -> str:
+    """Return the id that sbatch printed, which all members of a job array share."""
+    return array_id() or os.environ["SLURM_JOB_ID"]
 
 
 def own_id() -> str:
-    """An array's last task has the array's own number, which would address all its tasks."""
-    task = os.environ.get("SLURM_ARRAY_TASK_ID")
-    return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}" if task else os.environ["SLURM_JOB_ID"]
+    """Return an id that addresses this job alone.
+
+    The last member of an array has the array's own number, which would address all members.
+    """
+    return f"{array_id()}_{array_index()}" if array_id() else submitted_id()
+
+
+def cluster() -> str | None:
+    return os.environ.get("SLURM_CLUSTER_NAME")
 
 
 def restarts() -> int:
+    """Return how often Slurm had requeued the job when this process started."""
     return int(os.environ.get("SLURM_RESTART_COUNT", 0))
 
 
+def node_list() -> str:
+    """Return the job's nodes in Slurm's short form, such as `n[1-3]`."""
+    return os.environ.get("SLURM_JOB_NODELIST", "")
+
+
+def node_name() -> str | None:
+    """Return Slurm's name for this node, which may differ from its host name."""
+    return os.environ.get("SLURMD_NODENAME")
+
+
+def cpus_here() -> int | None:
+    """Return how many CPUs Slurm has given to this process's step on this node."""
+    return int(os.environ.get("SLURM_CPUS_ON_NODE") or 0) or None
+
+
+def in_step() -> bool:
+    """Whether srun has started this process or one of its ancestors."""
+    return "SLURM_STEP_ID" in os.environ
+
+
+def task_index() -> int:
+    """Return which of srun's tasks this process belongs to."""
+    return int(os.environ["SLURM_PROCID"])
+
+
+def in_own_allocation() -> bool:
+    """Whether this process is in a Slurm job of the user's own, as opposed to one of ours."""
+    return job_id() is not None and "DDPW_JOB_ID" not in os.environ
+
+
+def started_per_rank() -> bool:
+    """Whether the user's own srun has started several copies of this process."""
+    several = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    # Under `srun --pty`, only the first task has the user's shell.
+    return in_own_allocation() and several and "SLURM_PTY_PORT" not in os.environ
+
+
 @dataclass(frozen=True)
-class Standing:
-    state: str
-    reason: str
-    preempted: bool
-    requeued: bool
-    """Whether Slurm has put the job back in the queue since this attempt began."""
-    deadline: float | None
+class Step:
+    """The run of srun that started this process, and this process's place in it."""
 
-    def interruption(self, platform: Platform) -> Failure | None:
-        """SIGTERM looks the same for a cancel, a time-out and preemption. This tells them apart."""
-        if self.reason == "TimeLimit" or self.state == "TIMEOUT":
-            kind = "timeout"
-        elif self.state == "CANCELLED":
-            kind = "cancelled"
-        elif self.preempted:
-            kind = "preempted"
-        elif self.state == "NODE_FAIL" or self.reason == "NodeDown":
-            kind = "lost"
-        elif self.requeued:
-            kind = "requeued"
-        elif self.state == "COMPLETING":
-            kind = "cancelled"
-        else:
-            return None
-        return interruption(kind, platform)
+    tasks: int
+    """The number of tasks on all nodes together."""
+    nodes: int
+    task: int
+    """This task's number among all tasks."""
+    node: int
+    """The number of this task's node."""
+    local_task: int
+    """This task's number on its node."""
+    identity: tuple[str | None, ...]
+    """Values that all tasks of this step have in common, and no other step has."""
+
+    def place_variables(self) -> dict[str, str]:
+        """Return the variables that say on which node this task is, and where on that node."""
+        return {"SLURM_NODEID": str(self.node), "SLURM_LOCALID": str(self.local_task)}
 
 
-def standing() -> Standing | None:
-    """None if Slurm does not answer."""
-    layout = ",".join(f"{name}:64|" for name in _FIELDS)
-    answered, text = _run("squeue", "-h", "-t", "all", "-j", own_id(), "-O", layout)
-    fields = [field.strip() for field in text.split("|")]
-    if not answered or len(fields) <= len(_FIELDS) or not fields[3].isdecimal():
-        return None
-    try:
-        deadline = time.time() + parse_seconds(fields[4])
-    except ValueError:  # UNLIMITED, NOT_SET, or INVALID once it is past.
-        deadline = None
-    return Standing(
-        fields[0], fields[1], fields[2][:1].isdigit(), int(fields[3]) > restarts(), deadline
-    )
+def step() -> Step:
+    numbers = ("STEP_NUM_TASKS", "STEP_NUM_NODES", "PROCID", "NODEID", "LOCALID")
+    tasks, nodes, task, node, local_task = (int(os.environ[f"SLURM_{name}"]) for name in numbers)
+    names = ("JOB_ID", "STEP_ID", "RESTART_COUNT", "SRUN_COMM_PORT", "CLUSTER_NAME")
+    identity = tuple(os.environ.get(f"SLURM_{name}") for name in names)
+    return Step(tasks, nodes, task, node, local_task, identity)
 
 
-def host_names() -> list[str]:
-    nodes = os.environ.get("SLURM_JOB_NODELIST", "")
-    if "," not in nodes and "[" not in nodes:
-        return [nodes]
-    answered, text = _run("scontrol", "show", "hostnames", nodes)
-    return text.split() if answered else []
+def as_task(rank: int, nodes: int, per_node: int) -> dict[str, str]:
+    """Return the variables that srun would set if it had started this rank as a task.
+
+    Slurm's one task on each node is our guard, but scripts expect a task for each rank. The
+    SLURM_JOB_* and SLURM_STEP_* variables, which our own code reads, stay true. Outside of Slurm,
+    the result is empty.
+    """
+    values = {
+        TASK_COUNT: nodes * per_node,
+        "SLURM_NPROCS": nodes * per_node,
+        "SLURM_NTASKS_PER_NODE": per_node,
+        "SLURM_NNODES": nodes,
+        "SLURM_PROCID": rank,
+        "SLURM_NODEID": rank // per_node,
+        "SLURM_LOCALID": rank % per_node,
+    }
+    return {name: str(value) for name, value in values.items() if "SLURM_PROCID" in os.environ}
 
 
-def requeue() -> str | None:
-    """Put the job back in the queue, outlasting a controller that is down. Returns any refusal."""
-    give_up = time.monotonic() + 1800
-    while True:
-        accepted, said = _run("scontrol", "requeue", own_id())
-        if accepted or "pending" in said.lower():
-            return None
-        if time.monotonic() > give_up or not any(words in said.lower() for words in UNREACHABLE):
-            return said
-        time.sleep(5)
+def without_task_shape(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment without the variables that describe the user's own Slurm tasks."""
+    return {name: value for name, value in environment.items() if not _PER_TASK.fullmatch(name)}
 
 
-def cancel(*arguments: str) -> None:
-    _run("scancel", *arguments)
+def held_nodes() -> int:
+    return int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+
+
+def held_gpus() -> int | None:
+    """Return how many GPUs the job holds on each node, or None if the variables do not say."""
+    for name, share in (
+        ("SLURM_GPUS_ON_NODE", 1),
+        ("SLURM_GPUS_PER_NODE", 1),
+        ("SLURM_GPUS", held_nodes()),
+    ):
+        if count := re.search(r"[0-9]+$", os.environ.get(name, "")):
+            return int(count[0]) // share
+    return None
+
+
+def held_cpus() -> int:
+    """Return how many CPUs the job holds on the node where it has fewest."""
+    per_node = os.environ.get("SLURM_JOB_CPUS_PER_NODE", "1")  # It reads like `8(x2),4`.
+    return min(map(int, re.findall(r"(?:^|,)([0-9]+)", per_node)), default=1)

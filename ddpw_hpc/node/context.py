@@ -10,6 +10,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from ..machine import slurm_job
 from ..machine.exits import EXIT_REQUEUE
 from ..spec.errors import DdpwError
 from .common.metrics_writer import Recorder
@@ -113,7 +114,7 @@ def outlast_warning() -> None:
     """Slurm announces preemption with SIGTERM. Dying of that would waste the grace time."""
     on_main_thread = threading.current_thread() is threading.main_thread()
     unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if "SLURM_STEP_ID" in os.environ and on_main_thread and unhandled:
+    if slurm_job.in_step() and on_main_thread and unhandled:
         signal.signal(signal.SIGTERM, _wait_for_agent)
         signal.siginterrupt(signal.SIGTERM, False)
         os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_restore_default)

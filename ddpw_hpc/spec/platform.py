@@ -16,6 +16,7 @@ from .errors import PlatformError, did_you_mean
 from .keep_alive import KeepAlive
 from .messages import plural
 from .retry import Retry
+from .site import LOCAL, SLURM
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -79,7 +80,7 @@ class Platform:
     """Called once after the task succeeds."""
     accelerator: str | None = _field(checks.one_of(*_ACCELERATORS))
     """`cpu`, `cuda`, `rocm` or `mps`. It sets `device`."""
-    target: str = _field(checks.line, "local")
+    target: str = _field(checks.line, LOCAL)
     """`local`, `slurm`, `allocation`, a configured target's name, or `remote` for any such."""
     gpu_type: str | None = _field(checks.line)
     """The site's name for a kind of GPU, such as `a100`."""
@@ -177,7 +178,7 @@ class Platform:
     def replace(self, **changes: Any) -> Platform:
         """A copy with other fields. Defaults that depend on them are worked out again."""
         kept = given_fields(self)
-        if self.device is Device.SLURM and changes.get("target") == "local":
+        if self.device is Device.SLURM and changes.get("target") == LOCAL:
             del kept["device"]
             kept["n_gpus_per_node"] = self.n_gpus_per_node
         if "device" in changes:
@@ -271,12 +272,12 @@ def _implied(given: Mapping[str, Any]) -> dict[str, Any]:
         raise PlatformError(
             "A GPU job needs n_gpus_per_node of 1 or more, not 0. For CPUs, use device='cpu'."
         )
-    if device is Device.SLURM and target == "local":
+    if device is Device.SLURM and target == LOCAL:
         raise PlatformError("device='slurm' contradicts target='local'. Give one of them.")
     return {
         "device": device,
         "n_gpus_per_node": gpus,
-        "target": target or ("slurm" if device is Device.SLURM else "local"),
+        "target": target or (SLURM if device is Device.SLURM else LOCAL),
         "n_procs_per_node": given.get("n_procs_per_node", max(gpus, 1)),
     } | (_on_ray(given) if given.get("engine") == "ray" else {})
 

@@ -1,4 +1,4 @@
-"""Site: what a target says beyond defaults for Platform, and what kind of place it is."""
+"""Site: what a target says beyond defaults for Platform."""
 
 from __future__ import annotations
 
@@ -45,27 +45,6 @@ class Site:
     """Whether idle GPUs may be held there, or while waiting for a job there."""
 
 
-def is_queued(target: str) -> bool:
-    """Whether a job there may wait its turn, as opposed to one that its caller starts at once."""
-    return target not in (LOCAL, ALLOCATION)
-
-
-def on_slurm(target: str, site: Site) -> bool:
-    return is_queued(target) and site.kind == SLURM
-
-
-def in_own_allocation() -> bool:
-    """Whether this process is in a Slurm job of the user's own, as opposed to one of ours."""
-    return "SLURM_JOB_ID" in os.environ and "DDPW_JOB_ID" not in os.environ
-
-
 def in_a_rank() -> bool:
     """Whether a job of ours, or torchrun, has started this process."""
     return "DDPW_JOB_ID" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
-
-
-def started_per_rank() -> bool:
-    """Whether the user's own srun has started several copies of this process."""
-    several = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
-    # Under `srun --pty`, only the first task has the user's shell.
-    return in_own_allocation() and several and "SLURM_PTY_PORT" not in os.environ

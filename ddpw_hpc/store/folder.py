@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from ..spec.errors import PlatformError, StoreError
+from ..spec.kinds import Kind, kind_of
 from ..spec.platform import Platform
-from ..spec.site import CLOUD
 from . import records
 from .schema import (
     Arrival,
@@ -177,7 +179,7 @@ class Launch(Run):
         return self.path / f"retired-{place.part.index if place.part else 0}.json"
 
     def retired(self, place: Place) -> Retired | None:
-        return self.read(self.retirement(place).name, Retired) if self.job.is_rented else None
+        return self.read(self.retirement(place).name, Retired) if self.job.kind.rented else None
 
     def holds(self) -> list[Held]:
         names = (name for name in records.names_in(self.held) if name.endswith(".json"))
@@ -246,16 +248,24 @@ class JobFolder(Folder):
 
     @cached_property
     def platform(self) -> Platform:
-        try:
+        with self._interpreting():
             return Platform(**self.manifest.platform)
+
+    @cached_property
+    def kind(self) -> Kind:
+        """The kind of the target that the job was submitted to."""
+        with self._interpreting():
+            return kind_of(self.platform.target, self.manifest.site)
+
+    @contextmanager
+    def _interpreting(self) -> Iterator[None]:
+        """Blame the manifest, and not the user, for a value in it that is refused."""
+        try:
+            yield
         except PlatformError as error:
             raise StoreError(
                 f"The record {self.path / 'job.json'} is damaged or from a newer release: {error}"
             ) from None
-
-    @property
-    def is_rented(self) -> bool:
-        return self.manifest.site.kind == CLOUD
 
     def places(self) -> list[Place]:
         """Where a job that is away runs. Empty while no target can take it."""

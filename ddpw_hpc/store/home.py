@@ -10,12 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..spec.errors import (
-    JobNotFoundError,
-    PlatformError,
-    StoreError,
-    did_you_mean,
-)
+from ..spec.errors import JobNotFoundError, PlatformError, StoreError, did_you_mean
 from ..spec.site import Site
 from . import records
 from .folder import JobFolder

@@ -14,6 +14,7 @@ from ..machine.device_locks import Slots
 from ..node.common import rendezvous, steps
 from ..node.supervision import multi_host, supervisor
 from ..spec.platform import Platform
+from ..spec.site import HOST
 from ..spec.states import State
 from ..store import records
 from ..store.folder import JobFolder, Launch
@@ -36,8 +37,10 @@ def final_end(launch: Launch, end: End) -> End | None:
 
 
 class Host(Local):
+    probed_as = HOST
+
     def check(self, platform: Platform) -> None:
-        """Placement has."""
+        """Do nothing, because placement has already checked this host."""
 
     def start(self, launch: Launch) -> None:
         if spans(launch.job):

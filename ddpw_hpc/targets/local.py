@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import dataclasses
 import os
 import platform as system
 import shutil
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..machine import gpus, processes
 from ..machine.signals import NUDGE
@@ -20,13 +22,17 @@ from ..spec.environment import without_outer_job
 from ..spec.errors import UnschedulableError
 from ..spec.messages import plural, warn
 from ..spec.platform import Platform, device_type
+from ..spec.site import LOCAL
 from ..spec.states import State
 from ..spec.units import GIB, show_bytes
 from ..store import records
 from ..store.folder import Launch
 from ..store.schema import Handle, Process
 from . import scripts
-from .protocol import Report, never_arrived, state_by_folder, workers_needed
+from .protocol import DirectTarget, Report, never_arrived, state_by_folder, workers_needed
+
+if TYPE_CHECKING:
+    from .probe import Probe
 
 _DEFAULT_PARALLELISM = 4
 _children: list[subprocess.Popen[bytes]] = []
@@ -60,15 +66,41 @@ def _refusal(platform: Platform) -> str | None:
     return None
 
 
-class Local:
+def _hardware() -> dict[str, Any]:
+    from ..machine import device_locks
+
+    (locked, cores), cpus = device_locks.taken(promised=True), processes.cpu_count()
+    return {
+        "cpus": cpus,
+        "free_cpus": max(cpus - cores, 0),
+        "memory_gb": _memory() / GIB,
+        "gpus": [
+            dataclasses.replace(gpu, busy=gpu.busy or gpu.entry in locked) for gpu in gpus.devices()
+        ],
+    }
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class Local(DirectTarget):
+    probed_as = LOCAL
+    """The kind that this target's probes report."""
+
+    def probe(self, platform: Platform, *, software: bool) -> Probe:
+        from .software import completed_probe
+
+        return completed_probe(self.probed_as, platform, _hardware, software=software)
+
     def check(self, platform: Platform) -> None:
         if reason := _refusal(platform):
-            raise UnschedulableError({"local": reason})
+            raise UnschedulableError({LOCAL: reason})
         cpus, has = platform.n_nodes * (platform.n_cpus_per_node or 0), processes.cpu_count()
         if cpus > has:
             warn(f"{cpus} CPUs were asked for, and this machine has {has}. Running all the same.")
         memory = platform.n_nodes * (platform.mem_per_node or 0) * GIB
-        if memory > (has := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        if memory > (has := _memory()):
             warn(
                 f"{show_bytes(memory)} of memory was asked for, and this machine has "
                 f"{show_bytes(has)}. Running all the same."

@@ -1,27 +1,52 @@
-"""What a target has, and what of it is free. This runs there, on the standard library alone."""
+"""What a target has, and what of it is free."""
 
 from __future__ import annotations
 
 import dataclasses
-import os
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from ..machine import device_locks, gpu_matching, gpus, processes
+from ..machine import gpu_matching
 from ..machine.gpus import Gpu
-from ..spec.errors import DdpwError
+from ..spec.kinds import KINDS
 from ..spec.platform import Platform
-from ..spec.site import SLURM
-from ..spec.units import GIB
-from .slurm import cluster
-from .slurm.cluster import Node, Partition
-from .software import versions
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cpus: int
+    memory: float
+    """In GiB."""
+    gpus: dict[str, int] = field(default_factory=dict)
+    """By type; the empty name for GPUs that have none."""
+    features: frozenset[str] = frozenset()
+    free_cpus: int = 0
+    free_gpus: dict[str, int] = field(default_factory=dict)
+
+    def gpu_count(self, kind: str | None) -> int:
+        return sum(count for name, count in self.gpus.items() if kind in (None, name))
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    nodes: list[Node]
+    is_default: bool = False
+    state: str = "UP"
+    preemptible: bool = False
+    max_minutes: float | None = None
+    max_nodes: int | None = None
+    accounts: list[str] | None = None
+    """Those that may use it; None for all."""
+
+    def gpus(self, *, free: bool = False) -> Counter[str]:
+        totals: Counter[str] = Counter()
+        for node in self.nodes:
+            totals.update(node.free_gpus if free else node.gpus)
+        return totals
 
 
 @dataclass(frozen=True)
@@ -69,45 +94,7 @@ class Probe:
 
 def in_container(kind: str, platform: Platform) -> bool:
     """Whether the job's Python is one that the login node cannot run."""
-    return kind == SLURM and "image" in platform.template_options
-
-
-def take(kind: str, platform: Platform, *, software: bool) -> Probe:
-    """What goes wrong becomes the probe's `error`, beside what was found until then."""
-    found: dict[str, Any] = {"host": processes.host()}
-    with suppress(OSError):
-        found["boot"] = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    try:
-        found |= {"partitions": cluster.probe()} if kind == SLURM else _machine()
-        if not in_container(kind, platform):
-            found |= _software(kind, platform, software)
-    except (DdpwError, OSError) as error:
-        found["error"] = str(error)
-    return Probe(kind, **found)
-
-
-def _machine() -> dict[str, Any]:
-    (locked, cores), cpus = device_locks.taken(promised=True), processes.cpu_count()
-    return {
-        "cpus": cpus,
-        "free_cpus": max(cpus - cores, 0),
-        "memory_gb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / GIB,
-        "gpus": [
-            dataclasses.replace(gpu, busy=gpu.busy or gpu.entry in locked) for gpu in gpus.devices()
-        ],
-    }
-
-
-def _software(kind: str, platform: Platform, wanted: bool) -> dict[str, Any]:
-    if wanted or platform.frameworks or platform.python:
-        return dict(zip(("python", "frameworks"), versions(platform), strict=True))
-    if not platform.setup and not platform.interpreter:
-        return {"python": ".".join(map(str, sys.version_info[:3]))}
-    python = os.path.expanduser(platform.interpreter or "")
-    evident = kind != SLURM and not platform.setup
-    if evident and not shutil.which(python, path=platform.env.get("PATH")):
-        raise DdpwError(f"interpreter {platform.interpreter!r} is not a program there")
-    return {}
+    return KINDS[kind].batch and "image" in platform.template_options
 
 
 def free(probe: Probe) -> str:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..machine import processes
 from ..spec.platform import Platform
-from ..spec.site import on_slurm
+from ..spec.site import Site
 from ..spec.states import State
 from ..store.folder import Launch
-from ..store.schema import End, Failure
+from ..store.schema import End, Failure, Manifest
 from ..store.trials import Trials
+
+if TYPE_CHECKING:
+    from .probe import Probe
 
 # How long a submission that its caller started may still be on its way.
 _IN_FLIGHT = 20.0
@@ -33,6 +37,17 @@ class Report:
     @staticmethod
     def of(end: End) -> Report:
         return Report(end.state, end=end)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One line of what `ddpw doctor` reports."""
+
+    name: str
+    result: str
+    """`ok`, `warning` or `failed`."""
+    detail: str
+    fix: str = ""
 
 
 class Target(Protocol):
@@ -58,6 +73,34 @@ class Target(Protocol):
         """Whether processes of a job that has ended may still be at work in its folder."""
 
 
+class DirectTarget(Target, Protocol):
+    """A target that this machine reaches without SSH. Behind SSH, the far end calls the same."""
+
+    def probe(self, platform: Platform, *, software: bool) -> Probe:
+        """Report what the target has, and with `software` also its Python and libraries."""
+
+
+class BatchTarget(DirectTarget, Protocol):
+    """A target whose kind has `batch`. None of these methods submits a job."""
+
+    def fit(
+        self, platform: Platform, site: Site, probe: Probe
+    ) -> tuple[Platform, str | None] | str:
+        """Return what to submit and why it would have to wait, or else why it cannot run."""
+
+    def plan(self, manifest: Manifest) -> list[dict[str, Any]]:
+        """Return a row for each partition, with when the job would start there or why not."""
+
+    def script(self, manifest: Manifest) -> str:
+        """Return the batch script that would be submitted."""
+
+    def choose_partition(self, manifest: Manifest) -> str:
+        """Return the partition where the job would start first."""
+
+    def diagnose(self) -> Iterator[Check]:
+        """Check the scheduler itself, for `ddpw doctor`."""
+
+
 def state_by_folder(launch: Launch) -> State:
     under_way = any("end.json" not in attempt.names() for attempt in launch.latest_attempts())
     return State.RUNNING if under_way else State.PENDING
@@ -81,7 +124,5 @@ def workers_needed(launch: Launch) -> int:
     left = sum(
         1 for _ in itertools.islice(Trials(launch.job, launch.number).incomplete(), _MOST_WORKERS)
     )
-    packs = plan and (
-        plan.pack or not on_slurm(launch.job.platform.target, launch.job.manifest.site)
-    )
+    packs = plan and (plan.pack or not launch.job.kind.batch)
     return min(left, plan.parallelism) if plan and packs else left

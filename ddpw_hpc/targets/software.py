@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ..machine import processes
 from ..spec.environment import without_outer_job
 from ..spec.errors import DdpwError
+from ..spec.kinds import KINDS
 from ..spec.platform import Platform
+from .probe import Probe, in_container
 from .scripts import quote, setup_commands
 
 COMMON = ("torch", "jax", "tensorflow", "mlx", "lightning", "keras", "transformers", "numpy")
@@ -118,3 +124,34 @@ def versions(platform: Platform) -> tuple[str, dict[str, str]]:
     if numbers < [3, 10]:
         raise DdpwError(f"{python} is version {version}, and 3.10 or later is needed")
     return version, found
+
+
+def completed_probe(
+    kind: str, platform: Platform, hardware: Callable[[], dict[str, Any]], *, software: bool
+) -> Probe:
+    """Return a probe with the fields that `hardware` gives, and with the job's Python.
+
+    Whatever goes wrong becomes the probe's `error`, beside what was found until then.
+    """
+    found: dict[str, Any] = {"host": processes.host()}
+    with suppress(OSError):
+        found["boot"] = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    try:
+        found |= hardware()
+        if not in_container(kind, platform):
+            found |= _software(kind, platform, software)
+    except (DdpwError, OSError) as error:
+        found["error"] = str(error)
+    return Probe(kind, **found)
+
+
+def _software(kind: str, platform: Platform, wanted: bool) -> dict[str, Any]:
+    if wanted or platform.frameworks or platform.python:
+        return dict(zip(("python", "frameworks"), versions(platform), strict=True))
+    if not platform.setup and not platform.interpreter:
+        return {"python": ".".join(map(str, sys.version_info[:3]))}
+    python = os.path.expanduser(platform.interpreter or "")
+    evident = not KINDS[kind].batch and not platform.setup
+    if evident and not shutil.which(python, path=platform.env.get("PATH")):
+        raise DdpwError(f"interpreter {platform.interpreter!r} is not a program there")
+    return {}

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..node.context import Context
 from ..spec.errors import ArgumentTypeError, DdpwError, JobNotFoundError
+from ..spec.site import LOCAL
 
 if TYPE_CHECKING:
     from ..control.client import Client
@@ -83,7 +84,7 @@ def source(resume_from: Any, client: Client | None, target: str | None) -> str |
         )
     if job:
         where = job.id if job.manifest.away else str(job.checkpoints)
-    is_visible = target == "local" or (target and os.path.exists(where))
+    is_visible = target == LOCAL or (target and os.path.exists(where))
     if is_visible and (not job or job.current().end()):  # The new job may be chained after it.
         files_at(where)
     return where

@@ -15,7 +15,7 @@ from ..api.wrapper import Wrapper
 from ..spec.errors import DdpwError, PlatformError, RemoteError
 from ..spec.messages import plural, warn
 from ..spec.platform import Platform, device_type, given_fields
-from ..spec.site import in_a_rank, is_queued
+from ..spec.site import in_a_rank
 from .settings import OPTION_NAMES, Settings
 
 if TYPE_CHECKING:
@@ -125,8 +125,8 @@ class Trainer:
             except RemoteError as error:
                 self.job = error.job
                 raise
-            has_waited = job._folder.is_rented and not platform.detach
-            if is_queued(job._folder.platform.target) and not has_waited:
+            has_waited = job._folder.kind.rented and not platform.detach
+            if job._folder.kind.queued and not has_waited:
                 follow(job._folder)
             result: tuple[dict[str, Any], History] = job.result()
             weights, history = result

@@ -146,7 +146,7 @@ def _clean_elsewhere(jobs: list[JobFolder]) -> set[Path]:
     from ...targets.remote import places
 
     stranded: set[Path] = set()
-    parts = [(job, place) for job in jobs if not job.is_rented for place in job.places()]
+    parts = [(job, place) for job in jobs if not job.kind.rented for place in job.places()]
     for session in {places.session_of(place) for _, place in parts}:
         own = [(job, place) for job, place in parts if places.session_of(place) is session]
         try:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from ...node.checkup import examine
 from ...spec.errors import DdpwError, RemoteError, WaitTimeoutError
 from ...spec.jobspec import JobSpec
+from ...spec.kinds import kind_of
 from ...spec.platform import Platform, given_fields
-from ...spec.site import SLURM, on_slurm
-from ...targets.slurm import queue
+from ...targets import batch_target
+from ...targets.protocol import Check
 from ..config.settings import Config
 from ..job import Job
 from ..placement import survey, target_probes
 from ..submit import submission
 
-_OLDEST, _NEWEST = (20, 11), (25, 11)
 _FIXES = {
     "SSH": "Make `ssh HOST python3 --version` work, and show Python 3.10 or later.",
     "submission": "Change the request as the message says; `ddpw plan` lists what would fit.",
@@ -46,59 +45,20 @@ _SIGNS = {
 }
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    result: str
-    """`ok`, `warning` or `failed`."""
-    detail: str
-    fix: str = ""
-
-
 def _failed(name: str, detail: object) -> Check:
     return Check(name, "failed", str(detail), _FIXES[name])
-
-
-def slurm_checks() -> Iterator[Check]:
-    reply = queue.ask("sbatch", "--version")
-    version = re.search(r"(\d+)\.(\d+)\S*", reply.out)
-    if not version:
-        yield Check(
-            "Slurm",
-            "failed",
-            reply.error,
-            "Run this on a login node, with Slurm's commands on PATH.",
-        )
-        return
-    if _OLDEST <= (int(version[1]), int(version[2])) <= _NEWEST:
-        yield Check("Slurm", "ok", f"version {version[0]}")
-    else:
-        yield Check(
-            "Slurm",
-            "warning",
-            f"version {version[0]}",
-            "20.11 to 25.11 are supported. Watch the checks below.",
-        )
-    reply = queue.ask("sacct", "--noheader", "--jobs=1")
-    nothing = (
-        "Nothing to do: only a job that is cancelled outside ddpw while pending loses its reason."
-    )
-    yield (
-        Check("accounting", "ok", "sacct answers")
-        if reply.ok
-        else Check("accounting", "warning", reply.error, nothing)
-    )
 
 
 def _way_there(platform: Platform) -> Iterator[Check]:
     if survey.has_choice(platform):
         return
     site = (applied := Config.load().apply(platform))[1]
+    is_batch = kind_of(platform.target, site).batch
     if (far := target_probes.session_for(*applied)) is None:
-        yield from slurm_checks() if on_slurm(platform.target, site) else ()
+        yield from batch_target(platform.target, site).diagnose() if is_batch else ()
         return
     try:
-        found = far.ask("slurm_checks" if site.kind == SLURM else "nothing") or ()
+        found = far.ask("diagnose", kind=site.kind) if is_batch else far.ask("nothing") or ()
     except DdpwError as error:
         yield _failed("SSH", error)
         return

@@ -7,8 +7,8 @@ import os
 import shutil
 
 from ...machine import gpus
+from ...targets.probe import Partition
 from ...targets.slurm import cluster
-from ...targets.slurm.cluster import Partition
 
 _HEAD = """\
 # Settings for ddpw. Flags and Platform arguments win over this file.

@@ -15,6 +15,7 @@ from ...node.payload import python_version
 from ...spec.errors import DdpwError, PlatformError, did_you_mean
 from ...spec.jobspec import JobSpec
 from ...spec.messages import warn
+from ...spec.site import LOCAL
 from ...store import snapshots, tree
 from ...store.folder import RUNTIME_ENTRY
 from ...store.home import Home
@@ -153,7 +154,7 @@ def _named_scripts(spec: JobSpec, away: bool) -> dict[int, Path]:
             return {0: file}
     elif not platform.setup and not _is_program(program, spec):
         hint = f" Did you mean ./{program}?" if os.path.isfile(program) else ""
-        only_on_nodes = platform.target != "local" and not hint and not program.startswith(".")
+        only_on_nodes = platform.target != LOCAL and not hint and not program.startswith(".")
         if not only_on_nodes:
             if os.path.isfile(f"{program}.py"):
                 hint = f" Did you mean {program}.py?"

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from ...machine import secrets
 from ...spec.errors import DdpwError, PlatformError
-from ...spec.site import is_queued
 from ...store.folder import JobFolder
 
 # Shorter values turn up in any pickle by chance.
@@ -22,7 +21,7 @@ def check_secrets(job: JobFolder) -> None:
         try:
             value = secrets.resolve({name: reference}, job.manifest.cwd)[name]
         except PlatformError:
-            on_node = is_queued(platform.target) and reference.startswith("file:")
+            on_node = job.kind.queued and reference.startswith("file:")
             if platform.setup or on_node or job.manifest.away:
                 continue  # It may exist on the node alone.
             raise

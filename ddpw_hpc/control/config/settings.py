@@ -15,8 +15,9 @@ from ...spec import checks, credential, spellings, tracking
 from ...spec.address import TRANSPORTS
 from ...spec.credential import PROVIDERS, Credential
 from ...spec.errors import PlatformError, UnschedulableError, did_you_mean
+from ...spec.kinds import CONFIGURABLE, is_queued
 from ...spec.platform import Platform, given_fields
-from ...spec.site import ALLOCATION, CLOUD, HOST, LOCAL, REMOTE, SLURM, Site, is_queued
+from ...spec.site import ALLOCATION, CLOUD, HOST, LOCAL, REMOTE, SLURM, Site
 from ...store.folder import JobFolder
 from ...store.home import Home
 from . import synced_envs
@@ -88,7 +89,7 @@ _SITE_CHECKS: dict[str, checks.Check] = {
     "job_root": checks.path,
     "poll_interval": checks.duration(1),
     "allow_preemptible": checks.flag,
-    "kind": checks.one_of(SLURM, HOST),
+    "kind": checks.one_of(*CONFIGURABLE),
     "host": ssh_host,
     "transport": checks.one_of(*TRANSPORTS),
     "labels": _FIELDS["worker_labels"].metadata["check"],

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
 import threading
 import time
 from contextlib import ExitStack, suppress
 
+from ...machine import slurm_job
 from ...spec.errors import DdpwError, StoreError
+from ...spec.kinds import kind_of
 from ...spec.messages import say
-from ...spec.site import ALLOCATION, LOCAL, SLURM, is_queued
+from ...spec.site import LOCAL, SLURM, Site
 from ...store.folder import JobFolder
+from .status import status
 
 _lock = threading.RLock()
 _holder: Wait | None = None
@@ -27,10 +29,9 @@ def forbidden_here() -> str | None:
     from ..config.settings import Config
 
     for name, target in Config.load().targets.items():
-        is_cluster = name == ALLOCATION or (
-            target.get("kind", SLURM) == SLURM and "host" not in target
-        )
-        is_here = name == LOCAL or (is_cluster and "SLURM_JOB_ID" in os.environ)
+        kind = kind_of(name, Site(kind=target.get("kind", SLURM)))
+        in_its_job = kind.in_scheduler and "host" not in target and slurm_job.job_id()
+        is_here = name == LOCAL or in_its_job
         if is_here and not target.get("allow_keep_alive", True):
             return refusal(name)
     return forbidden_in_job()
@@ -38,7 +39,7 @@ def forbidden_here() -> str | None:
 
 def make_room(job: JobFolder) -> None:
     """Let go before a job starts on this machine. Waits take hold again once it has ended."""
-    if not is_queued(job.platform.target):
+    if not job.kind.queued:
         with _lock:
             _local_jobs.add(job)
             if _holder:
@@ -46,8 +47,6 @@ def make_room(job: JobFolder) -> None:
 
 
 def _has_local_job() -> bool:
-    from .status import status
-
     for job in list(_local_jobs):
         with suppress(StoreError):  # It has been removed.
             if not status(job).end:
@@ -59,7 +58,7 @@ def _has_local_job() -> bool:
 class Wait:
     def __init__(self, job: JobFolder) -> None:
         self._job, self._stack = job, ExitStack()
-        self._settings = job.platform.keep_alive if is_queued(job.platform.target) else None
+        self._settings = job.platform.keep_alive if job.kind.queued else None
         self._deadline: float | None = None
 
     def tend(self) -> None:
@@ -83,7 +82,10 @@ class Wait:
                     say(f"keep_alive holds nothing, and the wait goes on as usual: {why}.")
 
     def _hold(self) -> str | None:
-        """Returns why not; or nothing to say, once its time is up."""
+        """Start holding the GPUs and return None.
+
+        Otherwise return the reason, which is empty once `max_duration` has passed.
+        """
         from ...keepalive.held_time import Tally
         from ...keepalive.keeper import Keeper, refusal
         from ...machine import gpus

@@ -31,10 +31,10 @@ def status(job: JobFolder, *, fresh: bool = False) -> Report:
     else:
         waiting = []
     unplaced = None
-    if job.manifest.away and not job.places() and not job.is_rented:
-        from ..placement.survey import try_again
+    if job.manifest.away and not job.places() and not job.kind.rented:
+        from ..placement.survey import place_waiting_job
 
-        unplaced = try_again(launch)
+        unplaced = place_waiting_job(launch)
     report = unplaced or target.poll(launch, fresh=fresh)
     if report.end is None:
         if waiting and report.state is State.PENDING:

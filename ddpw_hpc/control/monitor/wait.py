@@ -10,6 +10,7 @@ from ...machine.processes import is_this_process
 from ...machine.signals import pause_after
 from ...spec.errors import WaitTimeoutError
 from ...spec.messages import say
+from ...spec.site import LOCAL
 from ...spec.states import State
 from ...spec.units import show_seconds
 from ...store.changes import LOGS
@@ -20,7 +21,7 @@ from . import downloads, gpu_hold, logs, status
 
 def polls(job: JobFolder, timeout: float | None = None) -> Generator[End | None, None, None]:
     """None at each look while the job goes on, and at last its end."""
-    start, longest = time.monotonic(), 0.1 if job.platform.target == "local" else 0.5
+    start, longest = time.monotonic(), 0.1 if job.platform.target == LOCAL else 0.5
     was_unknown = False
     with _letting_go(job), closing(gpu_hold.Wait(job)) as hold:
         while (report := status.status(job)).end is None:

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...spec.kinds import KINDS
 from ...spec.messages import plural
 from ...spec.platform import Platform
-from ...spec.site import HOST
 from .fit import Candidate, Fit, assess
 
 __all__ = ["Candidate", "Placement", "Share", "place"]
@@ -76,7 +76,7 @@ def place(
 
 
 def _is_host(fit: Fit) -> bool:
-    return fit.candidate.probe.kind == HOST
+    return KINDS[fit.candidate.probe.kind].locks_devices
 
 
 def _machines(hosts: list[Fit]) -> list[Fit]:

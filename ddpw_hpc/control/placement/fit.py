@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from ...machine import gpu_matching
 from ...machine.gpus import Gpu
+from ...spec.kinds import KINDS
 from ...spec.messages import plural
 from ...spec.platform import Platform, device_type
-from ...spec.site import LOCAL, SLURM, Site
+from ...spec.site import Site
 from ...spec.units import GIB, show_bytes
+from ...targets import batch_target
 from ...targets.probe import Probe, in_container
-from ...targets.slurm import gpu_fit
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,12 @@ def assess(candidate: Candidate, *, alone: bool) -> Fit | str:
     if probe.error:
         return probe.error
     reasons = [*_labels(platform, candidate.site), *software(platform, probe)]
-    if probe.kind == SLURM:
-        found = gpu_fit.suit(platform, candidate.site, probe.partitions)
+    kind = KINDS[probe.kind]
+    if kind.batch:
+        found = batch_target(candidate.name, candidate.site).fit(platform, candidate.site, probe)
         fit = found if isinstance(found, str) else Fit(candidate, *found)
     else:
-        fit = _local(candidate, alone) if probe.kind == LOCAL else _host(candidate)
+        fit = _host(candidate) if kind.locks_devices else _local(candidate, alone)
     if isinstance(fit, str):
         reasons.append(fit)
     return "; ".join(reasons) or fit

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...spec.errors import DdpwError, UnschedulableError
+from ...spec.kinds import kind_of
 from ...spec.platform import Platform, to_json
-from ...spec.site import HOST, REMOTE, Site
+from ...spec.site import REMOTE, Site
 from ...spec.states import State
 from ...store import mirror
 from ...store.folder import Launch
@@ -31,11 +32,15 @@ def has_choice(platform: Platform) -> bool:
     return platform.target == REMOTE or bool(platform.fallback_targets)
 
 
-def needs_looking(platform: Platform, site: Site) -> bool:
-    """For the only candidate. Slurm and this machine say by themselves what does not fit."""
+def needs_probe(platform: Platform, site: Site) -> bool:
+    """Whether a job with one possible target needs a probe first.
+
+    Slurm and this machine usually need none, because they refuse what does not fit.
+    """
     asks = (platform.gpu_memory_gb, platform.frameworks, platform.python, platform.worker_labels)
     vendor = site.gpu_vendor and platform.accelerator
-    return bool(any(asks) or vendor or site.kind == HOST or platform.on_unschedulable == "queue")
+    is_host = kind_of(platform.target, site).locks_devices
+    return bool(any(asks) or vendor or is_host or platform.on_unschedulable == "queue")
 
 
 def survey(
@@ -89,7 +94,7 @@ def places_of(shares: list[Share], sites: dict[str, Site]) -> list[Place]:
     ]
 
 
-def try_again(launch: Launch) -> Report | None:
+def place_waiting_job(launch: Launch) -> Report | None:
     """For a job that no target could take. None once one has, and the job is started there."""
     job, manifest = launch.job, launch.job.manifest
     when, why = _refusals.get(launch.path, (0.0, ""))

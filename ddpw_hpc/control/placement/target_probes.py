@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING
 from ...spec.address import Address
 from ...spec.errors import DdpwError
 from ...spec.platform import Platform, to_json
-from ...spec.site import LOCAL, SLURM, Site, is_queued
+from ...spec.site import Site
+from ...targets import target_named
 from ...transport.session import Session, session, side_by_side
 
 if TYPE_CHECKING:
@@ -26,23 +26,14 @@ def session_for(platform: Platform, site: Site) -> Session | None:
     return session(address_of(site), platform.interpreter) if site.host else None
 
 
-def _kind(platform: Platform, site: Site) -> str:
-    return site.kind if is_queued(platform.target) else LOCAL
-
-
 def probe(platform: Platform, site: Site, *, software: bool = False) -> Probe:
     """Raises if the target cannot be reached."""
-    from ...targets.probe import Probe, take
+    from ...targets.probe import Probe
 
-    kind = _kind(platform, site)
     if far := session_for(platform, site):
         fields = to_json(platform)
-        return Probe.from_json(far.ask("probe", kind=kind, platform=fields, software=software))
-    if kind == SLURM and not shutil.which("sbatch"):
-        from ...targets.slurm.target import why_no_slurm
-
-        raise DdpwError(why_no_slurm())
-    return take(kind, platform, software=software)
+        return Probe.from_json(far.ask("probe", kind=site.kind, platform=fields, software=software))
+    return target_named(platform.target, site).probe(platform, software=software)
 
 
 def probe_all(targets: Sequence[tuple[Platform, Site]], *, software: bool = False) -> list[Probe]:
@@ -51,6 +42,6 @@ def probe_all(targets: Sequence[tuple[Platform, Site]], *, software: bool = Fals
 
     found = side_by_side(partial(probe, *target, software=software) for target in targets)
     return [
-        Probe.failed(_kind(*target), str(one)) if isinstance(one, DdpwError) else one
-        for target, one in zip(targets, found, strict=True)
+        Probe.failed(site.kind, str(one)) if isinstance(one, DdpwError) else one
+        for (_, site), one in zip(targets, found, strict=True)
     ]

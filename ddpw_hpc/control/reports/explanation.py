@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from ...machine import slurm_log
 from ...spec.messages import plural
 from ...spec.platform import Platform, summary
 from ...spec.states import State
@@ -22,7 +23,6 @@ _VERBS = {
     State.CANCELLED: "was cancelled",
     State.TIMEOUT: "timed out",
 }
-_SLURM_MEMORY = re.compile(r"exceeded memory limit \((\d+) > (\d+)\)")
 _CUDA_MEMORY = re.compile(r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError")
 _WASTED = 0.5
 
@@ -47,7 +47,7 @@ def explain(job: JobFolder, report: Report) -> str:
     if attempts:
         parts += _usage(job.platform, attempts[-1], completed=report.state is State.COMPLETED)
     parts += _held(job)
-    if job.is_rented:
+    if job.kind.rented:
         from . import costs
 
         parts += costs.lines(job)
@@ -113,9 +113,9 @@ def _peak(attempt: Attempt | None) -> int:
 
 def _advice(platform: Platform, failure: Failure, attempt: Attempt | None) -> str:
     if failure.kind == "memory":
-        seen = _SLURM_MEMORY.search(failure.traceback)
-        limit = int(seen[2]) if seen else (platform.mem_per_node or 0) * GIB
-        peak = max(_peak(attempt), int(seen[1]) if seen else 0)
+        asked = (platform.mem_per_node or 0) * GIB
+        reached, limit = slurm_log.memory_figures(failure.traceback) or (0, asked)
+        peak = max(_peak(attempt), reached)
         against = f"{show_bytes(limit)} allowed" if limit else "the site's default"
         more = math.ceil(2 * max(peak, limit, 1) / GIB)
         return (

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from typing import Any
 
+from ...machine import slurm_job
 from ...spec.errors import DdpwError
 from ...spec.jobspec import JobSpec
+from ...spec.kinds import is_queued
 from ...spec.messages import say
 from ...spec.platform import given_fields
-from ...spec.site import ALLOCATION, LOCAL, in_own_allocation, is_queued, started_per_rank
+from ...spec.site import ALLOCATION, LOCAL
 from ...store.folder import JobFolder
 from ...store.records import names_in
 from ...store.schema import End
@@ -33,7 +34,9 @@ def submit_sweep(spec: JobSpec, sweep: SweepSpec, *, attached: bool = False) -> 
 
 def joins(spec: JobSpec) -> bool:
     """Whether the ranks exist already, so that starting the job would multiply it."""
-    return started_per_rank() and (spec.kind == "wrapper" or not is_queued(spec.platform.target))
+    return slurm_job.started_per_rank() and (
+        spec.kind == "wrapper" or not is_queued(spec.platform.target)
+    )
 
 
 def start(spec: JobSpec) -> Job:
@@ -42,7 +45,7 @@ def start(spec: JobSpec) -> Job:
     request = job_request.check(spec)
     if request.is_tied:
         return _attend(request, stream_logs=True)
-    if is_queued(request.spec.platform.target):
+    if request.kind.queued:
         return Job(submission.carry_out(request))
     from . import in_process  # It loads most of what a node does.
 
@@ -61,7 +64,11 @@ def run(spec: JobSpec, *, stream_logs: bool) -> Any:
 def attend_command(spec: JobSpec) -> tuple[JobFolder, End]:
     """Run a script or a command to its end, with its logs on standard output."""
     platform = spec.platform
-    if in_own_allocation() and "target" not in given_fields(platform) and platform.target == LOCAL:
+    if (
+        slurm_job.in_own_allocation()
+        and "target" not in given_fields(platform)
+        and platform.target == LOCAL
+    ):
         spec = dataclasses.replace(spec, platform=platform.replace(target=ALLOCATION))
     if joins(spec):
         from .srun_rank import join
@@ -101,7 +108,7 @@ def launch(spec: JobSpec) -> int:
 
 
 def _attend(request: job_request.Request, *, stream_logs: bool) -> Job:
-    is_local = not is_queued(request.spec.platform.target)
+    is_local = not request.kind.queued
     folder = submission.carry_out(request, attached=True, finish_on_node=not is_local)
     job = Job(folder)
     raise_unless_completed(job, follow(folder) if stream_logs else wait_for(folder))
@@ -117,7 +124,7 @@ def _join(spec: JobSpec) -> Job:
     if end.reason != "completed":
         error = error_for(Job(folder), end)
         raise error from cause or error.__cause__
-    if os.environ["SLURM_PROCID"] == "0":
+    if slurm_job.task_index() == 0:
         _finish(spec)
     return Job(folder)
 

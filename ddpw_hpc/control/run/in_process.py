@@ -21,6 +21,7 @@ from ...node.rank.log_writer import Log, log_paths
 from ...spec.jobspec import JobSpec
 from ...spec.messages import say
 from ...spec.platform import Platform, summary
+from ...spec.site import LOCAL
 from ...store import records
 from ...store.folder import Attempt, JobFolder, Launch
 from ...store.schema import Begin, Code, End, Failure, Handle, cancelled
@@ -48,7 +49,7 @@ def fits(platform: Platform) -> bool:
         platform.source, str
     )
     alone = platform.world_size == 1 and platform.engine != "ray"
-    return platform.target == "local" and alone and not options and not has_group
+    return platform.target == LOCAL and alone and not options and not has_group
 
 
 def record(request: job_request.Request, job: JobFolder) -> Launch:

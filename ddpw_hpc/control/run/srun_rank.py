@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from typing import TypeVar
 
 from ...lifecycle import attempts, failures
-from ...machine import processes, secrets
+from ...machine import processes, secrets, slurm_job
 from ...machine.signals import pause_after
 from ...node.common import rendezvous
 from ...node.rank import rank_variables
@@ -37,22 +37,18 @@ _NEEDS_AN_AGENT = ("setup", "interpreter", "retry", "after", "timeout_seconds", 
 _calls = itertools.count()
 
 
-def _tasks() -> int:
-    return int(os.environ["SLURM_STEP_NUM_TASKS"])
-
-
-def _platform(asked: Platform) -> Platform:
-    nodes, given = int(os.environ["SLURM_STEP_NUM_NODES"]), given_fields(asked)
+def _platform(asked: Platform, step: slurm_job.Step) -> Platform:
+    nodes, given = step.nodes, given_fields(asked)
     if asked.engine == "ray":
         raise PlatformError(
-            f"srun has started {_tasks()} copies of this, and engine='ray' runs the task once. "
+            f"srun has started {step.tasks} copies of this, and engine='ray' runs the task once. "
             "Drop srun: target='allocation' starts Ray on the nodes that are held."
         )
-    each, uneven = divmod(_tasks(), nodes)
+    each, uneven = divmod(step.tasks, nodes)
     sized = {"n_procs_per_node", "n_gpus_per_node"} & given.keys()
     if uneven or given.get("n_nodes", nodes) != nodes or (sized and asked.n_procs_per_node != each):
         raise PlatformError(
-            f"srun has started {_tasks()} copies of this on {nodes} node(s), and the Platform "
+            f"srun has started {step.tasks} copies of this on {nodes} node(s), and the Platform "
             f"asks for {asked.n_procs_per_node} ranks on each of {asked.n_nodes}. Make them "
             "agree, with as many on every node; or drop srun and use target='allocation'."
         )
@@ -72,20 +68,14 @@ def _await(look: Callable[[], T | None], timeout: float | None = None) -> T:
 
 def join(spec: JobSpec) -> tuple[JobFolder, End, BaseException | None]:
     """Run this task's rank, and wait for all. Returns the job, its end, and what was raised."""
-    rank, request = int(os.environ["SLURM_PROCID"]), job_request.resolve(spec)
-    store, platform = request.store, _platform(spec.platform)
+    step, request = slurm_job.step(), job_request.resolve(spec)
+    rank = step.task
+    store, platform = request.store, _platform(spec.platform, step)
     spec = dataclasses.replace(spec, platform=platform)
     if rank == 0 and (unused := [name for name in _NEEDS_AN_AGENT if getattr(platform, name)]):
         warn(f"srun has started the ranks already, so {', '.join(unused)} cannot apply.")
     # Every task derives the same id, from what sets this step and this call apart.
-    names = (
-        "SLURM_JOB_ID",
-        "SLURM_STEP_ID",
-        "SLURM_RESTART_COUNT",
-        "SLURM_SRUN_COMM_PORT",
-        "SLURM_CLUSTER_NAME",
-    )
-    key = repr([next(_calls), spec.name, *map(os.environ.get, names)])
+    key = repr([next(_calls), spec.name, *step.identity])
     job = store.job("s" + hashlib.sha256(key.encode()).hexdigest()[:9])
     launch = job.launch(0)
     attempt = launch.attempt(0)
@@ -117,14 +107,14 @@ def join(spec: JobSpec) -> tuple[JobFolder, End, BaseException | None]:
         )
         if platform.n_nodes > 1:
             rendezvous.help_gloo(address)
-        environment = _variables(job, attempt, rank_variables.Master(address, first.port), rank)
+        environment = _variables(job, attempt, rank_variables.Master(address, first.port), step)
 
         def record(end: End) -> None:
             """Before the process group is left, so that the cause beats its echoes."""
             attempt.write(f"done-{rank}", Done(processes.host()))
             if (
                 end.reason != "completed"
-                or len(numbered(attempt.names(), "done", ".json")) == _tasks()
+                or len(numbered(attempt.names(), "done", ".json")) == step.tasks
             ):
                 launch.conclude(attempt.conclude(end))
 
@@ -137,17 +127,11 @@ def join(spec: JobSpec) -> tuple[JobFolder, End, BaseException | None]:
 
 
 def _variables(
-    job: JobFolder, attempt: Attempt, master: rank_variables.Master, rank: int
+    job: JobFolder, attempt: Attempt, master: rank_variables.Master, step: slurm_job.Step
 ) -> dict[str, str]:
-    platform, local = job.platform, int(os.environ["SLURM_LOCALID"])
-    ours = rank_variables.for_rank(job, attempt, master, rank)
-    ours |= {
-        "LOCAL_RANK": str(local),
-        "GROUP_RANK": os.environ["SLURM_NODEID"],
-        "NODE_RANK": os.environ["SLURM_NODEID"],
-        "SLURM_NODEID": os.environ["SLURM_NODEID"],
-        "SLURM_LOCALID": str(local),
-    }
+    platform, local, node = job.platform, step.local_task, str(step.node)
+    ours = rank_variables.for_rank(job, attempt, master, step.task) | step.place_variables()
+    ours |= {"LOCAL_RANK": str(local), "GROUP_RANK": node, "NODE_RANK": node}
     if ours["DDPW_ACCELERATOR"] == "cuda":  # With --gpus-per-task, a task sees only its own.
         ours["DDPW_DEVICE"] = (
             f"cuda:{local % len(os.environ.get('CUDA_VISIBLE_DEVICES', '').split(','))}"

@@ -14,7 +14,6 @@ from ...machine import processes, secrets
 from ...machine.device_locks import Claim, Slots
 from ...node.supervision import multi_host
 from ...spec.errors import DdpwError, PlatformError, StoreError
-from ...spec.site import on_slurm
 from ...store import mirror, records
 from ...store.changes import Changes
 from ...store.folder import JobFolder, Launch
@@ -32,7 +31,7 @@ Reference = dict[str, Any]
 
 def _open(reference: Reference) -> JobFolder:
     job = login_environment.folder(reference)
-    if "job.json" in job.names() and on_slurm(job.platform.target, job.manifest.site):
+    if "job.json" in job.names() and job.kind.batch:
         login_environment.has_slurm()
     return job
 

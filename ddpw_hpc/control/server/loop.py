@@ -17,8 +17,8 @@ from ...spec import errors
 from ...spec.errors import DdpwError, UnreachableError, UnschedulableError
 from ...transport.wire import Message, Wire
 from .jobs import Jobs
-from .queries import Inquiries
-from .uploads import Arrivals
+from .queries import Queries
+from .uploads import Uploads
 
 _BEAT = 5.0
 
@@ -71,14 +71,14 @@ def serve() -> None:
     wire, busy = Wire(lambda size: os.read(inward, size), write), threading.Event()
     sys.stderr = _Messages(wire)
     threading.Thread(target=_beat, args=(wire, busy), daemon=True).start()
-    arrivals = Arrivals()
+    uploads = Uploads()
     jobs = Jobs(lambda head, data: wire.send(["piece", head], data, flush=False))
-    services = (arrivals, jobs, Inquiries())
+    services = (uploads, jobs, Queries())
     with suppress(UnreachableError, BrokenPipeError):
         while True:
             (operation, arguments), _ = wire.receive()
             busy.set()
-            arrivals.incoming = attachments = _attachments(wire)
+            uploads.incoming = attachments = _attachments(wire)
             try:
                 service = next(one for one in services if hasattr(one, operation))
                 answer = ["result", getattr(service, operation)(**arguments)]

@@ -9,49 +9,52 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ...spec.kinds import KINDS
 from ...spec.messages import say
 from ...spec.platform import Platform
-from ...spec.site import HOST, SLURM
+from ...spec.site import HOST, REMOTE, SLURM, Site
 from ...store import records
 from ...store.schema import Manifest
-from ...targets import probe
+from ...targets import batch_target, target_named
+from ...targets.protocol import BatchTarget
 from . import login_environment
 from .uploads import with_templates
 
 
-def _imagined(manifest: dict[str, Any]) -> Manifest:
+def _scheduler_for(manifest: dict[str, Any]) -> tuple[BatchTarget, Manifest]:
+    """Return the target of a job that is only asked about, and its manifest with paths of here."""
     login_environment.has_slurm()
     record = records.decode(manifest, Manifest)
     login_environment.store(record.site.job_root)
-    return dataclasses.replace(record, cwd=os.path.expanduser("~"), python=sys.executable)
+    record = dataclasses.replace(record, cwd=os.path.expanduser("~"), python=sys.executable)
+    return batch_target(Platform(**record.platform).target, record.site), record
 
 
-class Inquiries:
+class Queries:
     def nothing(self) -> None:
-        """Shows that the way here is open."""
+        """Do nothing, which shows the caller that it can reach this machine."""
 
     def probe(self, kind: str | None, platform: dict[str, Any], software: bool) -> Any:
-        """With no `kind`, it is found out."""
-        found = SLURM if kind != HOST and login_environment.has_slurm() else HOST
-        return probe.take(kind or found, Platform(**platform), software=software).to_json()
+        """Probe this machine as a target. Without a `kind`, it is a cluster if it has Slurm."""
+        may_be_cluster = kind is None or KINDS[kind].batch
+        found = SLURM if may_be_cluster and login_environment.has_slurm() else HOST
+        target = target_named(REMOTE, Site(kind=kind or found))
+        return target.probe(Platform(**platform), software=software).to_json()
 
-    def offers(self, manifest: dict[str, Any]) -> list[dict[str, Any]]:
-        from ...targets.slurm import preview
-
-        return preview.offers(_imagined(manifest))
+    def plan(self, manifest: dict[str, Any]) -> list[dict[str, Any]]:
+        target, record = _scheduler_for(manifest)
+        return target.plan(record)
 
     def script(self, manifest: dict[str, Any], templates: dict[str, str]) -> str:
-        from ...targets.slurm import preview
-
         with tempfile.TemporaryDirectory() as folder:
             platform = with_templates(manifest["platform"], templates, Path(folder))
-            return preview.script(_imagined(manifest | {"platform": platform}))
+            target, record = _scheduler_for(manifest | {"platform": platform})
+            return target.script(record)
 
-    def slurm_checks(self) -> list[dict[str, str]]:
-        from ..admin.doctor import slurm_checks
-
+    def diagnose(self, kind: str) -> list[dict[str, str]]:
         login_environment.has_slurm()
-        return [dataclasses.asdict(check) for check in slurm_checks()]
+        checks = batch_target(REMOTE, Site(kind=kind)).diagnose()
+        return [dataclasses.asdict(check) for check in checks]
 
     def build_environment(
         self, recipe: dict[str, Any], root: str | None, python: str | None

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from ...spec.errors import DdpwError, UnschedulableError
+from ...spec.kinds import kind_of
 from ...spec.platform import Platform, to_json
-from ...spec.site import HOST, on_slurm
 from ...store import mirror, records, runtime, snapshots
 from ...store.folder import RUNTIME_ENTRY
 from ...store.home import Home, remove
 from ...store.schema import Manifest
-from ...targets import probe, target_named
+from ...targets import batch_target, target_named
+from ...targets.host import Host
 from ...transport.wire import Message
 from . import login_environment
 
@@ -33,7 +34,7 @@ class _Offer:
     templates: dict[str, str]
 
 
-class Arrivals:
+class Uploads:
     incoming: Iterator[Message]
     """What came with the current request."""
 
@@ -131,26 +132,27 @@ def with_templates(
 
 
 def _with_partition(manifest: Manifest) -> Manifest:
-    from ...targets.slurm import preview
-
     platform = Platform(**manifest.platform)
-    if platform.partition != "auto" or not on_slurm(platform.target, manifest.site):
+    if platform.partition != "auto" or not kind_of(platform.target, manifest.site).batch:
         return manifest
-    chosen = platform.replace(partition=preview.best_partition(manifest))
+    chosen = platform.replace(
+        partition=batch_target(platform.target, manifest.site).choose_partition(manifest)
+    )
     return dataclasses.replace(manifest, platform=to_json(chosen))
 
 
 def _check(manifest: Manifest) -> None:
     """Before anything is uploaded."""
     platform = Platform(**manifest.platform)
-    if on_slurm(platform.target, manifest.site):
+    kind = kind_of(platform.target, manifest.site)
+    if kind.batch:
         login_environment.has_slurm()
     target_named(platform.target, manifest.site).check(platform)
-    if manifest.site.kind == HOST and manifest.part and platform.ipc_protocol == "file":
+    if kind.locks_devices and manifest.part and platform.ipc_protocol == "file":
         reason = "ipc_protocol='file' needs a file system that the hosts share. Leave it out."
         raise UnschedulableError({platform.target: reason})
     if manifest.code.python and not platform.template:  # A container's is known only inside it.
-        found = probe.take(HOST, platform, software=True).python
+        found = Host().probe(platform, software=True).python
         if found and found.split(".")[:2] != manifest.code.python.split("."):
             reason = (
                 f"the task is a closure, a lambda or a notebook's function, which travels as "

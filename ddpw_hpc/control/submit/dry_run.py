@@ -8,11 +8,9 @@ from typing import Any
 from ...spec.errors import DdpwError
 from ...spec.jobspec import JobSpec
 from ...spec.platform import Platform
-from ...spec.site import on_slurm
 from ...spec.units import show_dollars
-from ...store.schema import Manifest
+from ...targets import batch_target
 from ...targets.remote.delivery import templates
-from ...targets.slurm import preview
 from ..cloud import fallback
 from ..config.settings import Config
 from ..placement import survey, target_probes
@@ -21,11 +19,12 @@ from . import job_request
 from .job_request import Request
 
 
-def _on_slurm(request: Request, question: str, **extra: Any) -> Any:
-    manifest: Manifest = job_request.imagine(request)
-    session = target_probes.session_for(request.spec.platform, request.site)
+def _ask_scheduler(request: Request, question: str, **extra: Any) -> Any:
+    """Call the BatchTarget method named `question`, here or at the far end."""
+    manifest, platform = job_request.draft_manifest(request), request.spec.platform
+    session = target_probes.session_for(platform, request.site)
     if session is None:
-        return getattr(preview, question)(manifest)
+        return getattr(batch_target(platform.target, request.site), question)(manifest)
     return session.ask(question, manifest=dataclasses.asdict(manifest), **extra)
 
 
@@ -34,11 +33,11 @@ def script(spec: JobSpec) -> str:
         job_request.placed(spec) if survey.has_choice(spec.platform) else job_request.resolve(spec)
     )
     platform = request.spec.platform
-    if not on_slurm(platform.target, request.site):
+    if not request.kind.batch:
         raise DdpwError(
             f"The target {platform.target!r} has no Slurm, so there is no batch script."
         )
-    return str(_on_slurm(request, "script", templates=templates(platform.template, ".")))
+    return str(_ask_scheduler(request, "script", templates=templates(platform.template, ".")))
 
 
 def plan(spec: JobSpec) -> list[dict[str, Any]]:
@@ -46,8 +45,8 @@ def plan(spec: JobSpec) -> list[dict[str, Any]]:
     configured, platform = Config.load(spec.client), spec.platform
     if not survey.has_choice(platform) and platform.target in configured.names():
         request = job_request.resolve(spec)
-        is_plain = not survey.needs_looking(request.spec.platform, request.site)
-        if is_plain and on_slurm(platform.target, request.site):
+        is_plain = not survey.needs_probe(request.spec.platform, request.site)
+        if is_plain and request.kind.batch:
             return _partitions(request)
     placement = survey.survey(configured, platform)[0]
     rows = _offers(configured, platform, placement)
@@ -57,7 +56,7 @@ def plan(spec: JobSpec) -> list[dict[str, Any]]:
         refined = chosen[name].platform if name in chosen else None
         own = platform.replace(target=name, gpu_type=(refined or platform).gpu_type)
         request = job_request.resolve(dataclasses.replace(spec, platform=own))
-        if on_slurm(name, request.site):
+        if request.kind.batch:
             rows += [row | {"chosen": name in chosen} for row in _partitions(request)]
         else:
             rows.append(_row(name, fits=True, chosen=name in chosen, note=note))
@@ -93,5 +92,5 @@ def _row(target: str, **fields: Any) -> dict[str, Any]:
 
 def _partitions(request: Request) -> list[dict[str, Any]]:
     name = request.spec.platform.target
-    offers = _on_slurm(request, "offers")
+    offers = _ask_scheduler(request, "plan")
     return [_row(name, fits=bool(offer["start"]), chosen=True, **offer) for offer in offers]

@@ -14,14 +14,15 @@ from ...node.common import project_imports
 from ...spec import checks
 from ...spec.errors import DdpwError, UnschedulableError
 from ...spec.jobspec import JobSpec
+from ...spec.kinds import Kind, kind_of
 from ...spec.messages import say
 from ...spec.platform import Platform, to_json
-from ...spec.site import ALLOCATION, CLOUD, LOCAL, REMOTE, Site, on_slurm
+from ...spec.site import ALLOCATION, LOCAL, REMOTE, Site
 from ...store import tree
 from ...store.folder import JobFolder
 from ...store.home import Home, store_for
 from ...store.schema import Away, Code, Manifest, Place
-from ...targets import target_named
+from ...targets import batch_target, target_named
 from ..bundle.sweep_spec import SweepSpec
 from ..cloud import fallback
 from ..config.settings import Config
@@ -40,9 +41,13 @@ class Request:
     """None for a job that needs no SSH. Empty for one that waits for a target to appear."""
 
     @property
+    def kind(self) -> Kind:
+        return kind_of(self.spec.platform.target, self.site)
+
+    @property
     def is_tied(self) -> bool:
         """Whether it runs on rented boxes, and ends with its caller."""
-        return self.site.kind == CLOUD and not self.spec.platform.detach
+        return self.kind.rented and not self.spec.platform.detach
 
     @property
     def store(self) -> Home:
@@ -107,7 +112,7 @@ def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
         return _rented(request, asked.target)
     if not survey.has_choice(asked) and (asked.target in configured.names() or not may_wait):
         named = _as_named(request)
-        if not survey.needs_looking(named.spec.platform, named.site):
+        if not survey.needs_probe(named.spec.platform, named.site):
             return named
     trials = len(sweep.calls) if sweep else None
     placement, sites = survey.survey(configured, asked, trials, request.parallelism)
@@ -142,18 +147,19 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
     platform = request.spec.platform
     if request.places is not None:
         return request
-    target_named(platform.target).check(platform)
+    target_named(platform.target, request.site).check(platform)
     if platform.engine == "ray":
         _check_ray(platform)
     for parent in request.parents:
         if parent.manifest.away and not parent.current().end():
             reason = f"after names job {parent.id}, which runs elsewhere. Wait for it first."
             raise UnschedulableError({platform.target: reason})
-    if platform.partition != "auto" or not on_slurm(platform.target, request.site):
+    if platform.partition != "auto" or not request.kind.batch:
         return request
-    from ...targets.slurm.preview import best_partition
-
-    chosen = platform.replace(partition=best_partition(imagine(request)))
+    partition = batch_target(platform.target, request.site).choose_partition(
+        draft_manifest(request)
+    )
+    chosen = platform.replace(partition=partition)
     return _at(request, chosen, request.site, None)
 
 
@@ -189,7 +195,7 @@ def describe(request: Request, job_id: str, code: Code, frozen_runtime: Path | s
     )
 
 
-def imagine(request: Request) -> Manifest:
+def draft_manifest(request: Request) -> Manifest:
     """The manifest of a job that is only asked about."""
     if request.places is not None:
         return dataclasses.replace(describe(request, "JOB_ID", Code(), ""), parents=[], away=None)

@@ -6,6 +6,7 @@ import os
 import time
 
 from ...spec.errors import DdpwError
+from ...spec.site import LOCAL
 from ...store.folder import JobFolder
 from ...targets import target_of
 from ..monitor.status import status
@@ -39,5 +40,5 @@ def relaunch(job: JobFolder) -> None:
             raise DdpwError(
                 f"The last attempt of job {job.id} has not let go of its nodes. Try again soon."
             )
-        time.sleep(0.1 if job.platform.target == "local" else 2)
+        time.sleep(0.1 if job.platform.target == LOCAL else 2)
     submission.start(job)

@@ -14,7 +14,6 @@ from ...spec import checks
 from ...spec.jobspec import JobSpec
 from ...spec.messages import plural, say
 from ...spec.platform import summary
-from ...spec.site import CLOUD, is_queued
 from ...store import records, runtime, trials
 from ...store.folder import JobFolder, Launch
 from ...store.home import remove
@@ -62,10 +61,10 @@ def prepare(request: Request, *, finish_on_node: bool = True) -> JobFolder:
 def _plan(request: Request, sweep: SweepSpec) -> SweepPlan:
     platform, wanted = request.spec.platform, request.parallelism
     if request.places is None:
-        parallelism = target_named(platform.target).parallelism(platform, wanted)
+        parallelism = target_named(platform.target, request.site).parallelism(platform, wanted)
     else:
         parallelism = sum(place.parallelism for place in request.places) or wanted or 0
-        parallelism = parallelism or int(request.site.kind == CLOUD)
+        parallelism = parallelism or int(request.kind.rented)
     return SweepPlan(len(sweep.calls), parallelism, checks.flag("pack", sweep.pack))
 
 
@@ -102,9 +101,9 @@ def add_launch(job: JobFolder, *, attached: bool, slot: int = 0) -> Launch:
 
 
 def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
-    is_tied = attached and not is_queued(job.platform.target)
+    is_tied = attached and not job.kind.queued
     launch = add_launch(
-        job, attached=not job.platform.detach if job.is_rented else is_tied, slot=slot
+        job, attached=not job.platform.detach if job.kind.rented else is_tied, slot=slot
     )
     if begin(launch) and job.platform.verbose:
         _announce(launch)
@@ -129,7 +128,7 @@ def begin(launch: Launch) -> bool:
 
 
 def _boxes(launch: Launch) -> AbstractContextManager[None]:
-    if not launch.job.is_rented:
+    if not launch.job.kind.rented:
         return nullcontext()
     from ..cloud.rental import boxes_for
 

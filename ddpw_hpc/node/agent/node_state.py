@@ -8,9 +8,8 @@ import sys
 from dataclasses import dataclass, field
 
 from ...lifecycle.markers import ABORT, NOTICE
-from ...machine import processes
+from ...machine import processes, slurm_job
 from ...machine.signals import Events
-from ...spec.site import HOST
 from ...store.folder import Attempt, Launch
 from ...store.schema import Failure
 from ..rank.rank_variables import Master
@@ -35,12 +34,12 @@ class Node:
 
     @property
     def on_slurm(self) -> bool:
-        return "SLURM_STEP_ID" in os.environ and self.launch.job.platform.target != "local"
+        return slurm_job.in_step() and self.launch.job.kind.in_scheduler
 
     @property
     def alone(self) -> bool:
         """Whether each of the job's nodes is a machine of its own, as opposed to rehearsed."""
-        return self.on_slurm or self.launch.job.manifest.site.kind == HOST
+        return self.on_slurm or self.launch.job.kind.locks_devices
 
     def cpus(self) -> int:
         """This node's share of the machine."""
@@ -48,8 +47,7 @@ class Node:
         if platform.n_cpus_per_node:
             return platform.n_cpus_per_node
         if self.on_slurm:
-            allotted = os.environ.get("SLURM_CPUS_ON_NODE")
-            return min(processes.cpu_count(), int(allotted or sys.maxsize))
+            return min(processes.cpu_count(), slurm_job.cpus_here() or sys.maxsize)
         sharing = (1 if self.alone else platform.n_nodes) * self.launch.size()
         return max(1, processes.cpu_count() // sharing)
 

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ...machine import processes
+from ...machine import processes, slurm_job
 from ...machine.secrets import Mask
 from ...spec.environment import RAY_TOKEN, without_outer_job
 from ...spec.errors import DdpwError
@@ -127,7 +127,7 @@ class RayNode:
         environment |= {name: of_task[name] for name in _FOR_WORKERS if name in of_task}
         modules = [f"{__package__}.ray_worker", *filter(None, [environment.get(key)])]
         environment[key] = ",".join(modules)
-        environment.pop("SLURM_NTASKS", None)  # Lightning would take it for a worker's world.
+        environment.pop(slurm_job.TASK_COUNT, None)  # Lightning would take it for a worker's world.
         return environment
 
     def check(self) -> Failure | None:

@@ -140,7 +140,7 @@ class Sweeper(Agent):
         if not signalled:
             return False
         # A trial that returned early because of a cancel has not completed.
-        cause = verdict.gather(self.platform, self.run, self.attempt).interruption
+        cause = verdict.gather(self.job, self.run, self.attempt).interruption
         return cause is not None and cause.kind == "cancelled"
 
     def _small_results(self, stage: Attempt) -> dict[str, str]:

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from ...machine import processes
+from ...machine import processes, slurm_job
 from ...spec.errors import DdpwError
 from ...spec.site import Site
 
@@ -86,7 +86,7 @@ def _interfaces() -> dict[str, str]:
 
 def own_addresses(site: Site) -> list[str]:
     """Ways to reach this node, the likeliest first. Its own name may mean nothing to its peers."""
-    slurm_name, interfaces = os.environ.get("SLURMD_NODENAME"), _interfaces()
+    slurm_name, interfaces = slurm_job.node_name(), _interfaces()
     if site.master_interface:
         if site.master_interface not in interfaces:
             raise DdpwError(

@@ -6,6 +6,7 @@ import os
 from types import FrameType, ModuleType
 from typing import Any
 
+from ...machine import slurm_job
 from ..common import project_imports
 from ..common.stop_board import Board
 
@@ -29,5 +30,5 @@ def _note_termination(connector: Any, number: int, frame: FrameType | None) -> N
     A task that asks `should_stop()` is left to stop at the step that all ranks agree on.
     """
     board = Board(os.environ["DDPW_BOARD"])
-    if board.is_halting() or not board.calls() or "SLURM_STEP_ID" not in os.environ:
+    if board.is_halting() or not board.calls() or not slurm_job.in_step():
         connector.received_sigterm = True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ...machine import slurm_job
 from ...spec.environment import marked, without_outer_job
 from ...spec.platform import Platform, device_type
 
@@ -20,17 +21,4 @@ def variables(platform: Platform, rank: int) -> dict[str, str]:
     values = marked(
         {name: value for name, value in defaults.items() if name not in own}, "TRAINING"
     )
-    if "SLURM_PROCID" in os.environ:
-        # Slurm's one task on each node is our guard. Scripts expect one for each rank. The
-        # SLURM_JOB_* and SLURM_STEP_* variables, which our own code reads, stay true.
-        as_tasks = {
-            "SLURM_NTASKS": platform.world_size,
-            "SLURM_NPROCS": platform.world_size,
-            "SLURM_NTASKS_PER_NODE": each,
-            "SLURM_NNODES": nodes,
-            "SLURM_PROCID": rank,
-            "SLURM_NODEID": rank // each,
-            "SLURM_LOCALID": rank % each,
-        }
-        values |= {name: str(value) for name, value in as_tasks.items()}
-    return values
+    return values | slurm_job.as_task(rank, nodes, each)

@@ -9,7 +9,7 @@ import sys
 import time
 
 from ...lifecycle import attempts, verdict
-from ...machine import slurm_job
+from ...machine import slurm_commands, slurm_job
 from ...machine.exits import EXIT_REQUEUE
 from ...spec.messages import say
 from ...store.folder import Attempt, Launch, Run
@@ -19,9 +19,9 @@ from ...store.schema import Begin, Handle
 def begin(launch: Launch) -> int:
     """Print the folder of a new attempt; or nothing, if the job is not to run (again)."""
     platform, is_sweep = launch.job.platform, launch.job.manifest.sweep is not None
-    run: Run = launch.worker(os.environ.get("SLURM_ARRAY_TASK_ID", 0)) if is_sweep else launch
-    own = os.environ.get("SLURM_ARRAY_JOB_ID") or os.environ["SLURM_JOB_ID"]
-    if (first := launch.adopt(Handle(own, os.environ.get("SLURM_CLUSTER_NAME"))).slurm_id) != own:
+    run: Run = launch.worker(slurm_job.array_index()) if is_sweep else launch
+    own = slurm_job.submitted_id()
+    if (first := launch.adopt(Handle(own, slurm_job.cluster())).slurm_id) != own:
         say(f"this job was also submitted as {first}, which runs it.")
         return 0
     end = launch.end() or run.end()
@@ -31,11 +31,11 @@ def begin(launch: Launch) -> int:
         end = launch.conclude(broken)
     if end:
         return end.exit_code
-    now, standing = time.time(), slurm_job.standing()
+    now, standing = time.time(), slurm_commands.standing()
     asked = platform.timeout_min and now + platform.timeout_min * 60
     deadline = (standing and standing.deadline) or asked or None
     offset = run.log.stat().st_size if run.log.exists() else 0
-    record = Begin(now, deadline, slurm_job.restarts(), offset, slurm_job.host_names())
+    record = Begin(now, deadline, slurm_job.restarts(), offset, slurm_commands.host_names())
     sys.stdout.buffer.write(os.fsencode(attempts.open_next(launch, run, record).path))
     return 0
 
@@ -44,18 +44,19 @@ def finish(launch: Launch, run: Run, attempt: Attempt, status: int) -> int:
     """Record the attempt's end, and requeue the job if another is due."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     platform = launch.job.platform
-    quiet = verdict.undisturbed(verdict.gather(platform, run, attempt, status))
-    standing = None if quiet or launch.end() else slurm_job.standing()
-    reported = standing.interruption(platform) if standing else None
+    quiet = verdict.undisturbed(verdict.gather(launch.job, run, attempt, status))
+    standing = None if quiet or launch.end() else slurm_commands.standing()
+    cause = standing and standing.cause
+    reported = verdict.interruption(cause, platform) if cause else None
     end = attempts.close(launch, run, attempt, status, reported)
     requeued = bool(standing and standing.requeued)
     if end:
         if requeued and end.reason != "completed":
-            slurm_job.cancel(slurm_job.own_id())
-        if (array := os.environ.get("SLURM_ARRAY_JOB_ID")) and launch.end():
-            slurm_job.cancel("--state=PENDING", array)  # No work is left for these.
+            slurm_commands.cancel(slurm_job.own_id())
+        if (array := slurm_job.array_id()) and launch.end():
+            slurm_commands.cancel("--state=PENDING", array)  # No work is left for these.
         return end.exit_code
-    refusal = None if requeued else slurm_job.requeue()
+    refusal = None if requeued else slurm_commands.requeue()
     if refusal and (last := attempt.end()):
         note = f"Slurm would not requeue it ({refusal}). `ddpw retry {launch.job.id}` continues it."
         return run.conclude(dataclasses.replace(last, note=note)).exit_code

@@ -110,7 +110,7 @@ def _apart(orders: Orders, index: int, absent: list[int]) -> Failure:
 
 def _why_silent(launch: Launch, attempt: Attempt, index: int, status: int) -> Failure | None:
     """The evidence is on this host alone. None if the agent was ended for another's sake."""
-    evidence = verdict.gather(launch.job.platform, launch, attempt, status)
+    evidence = verdict.gather(launch.job, launch, attempt, status)
     others = {node: Done("") for node in range(evidence.platform.n_nodes) if node != index}
     failure = verdict.judge(dataclasses.replace(evidence, done=others)).failure
     return failure and dataclasses.replace(failure, host=failure.host or processes.host())

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import time
 from collections.abc import Callable
 
 from ...lifecycle import verdict
-from ...machine import processes, slurm_job
+from ...machine import processes, slurm_commands, slurm_job
 from ...machine.signals import Events
 from ...store.folder import Attempt, Launch, Run
 from .guard import Guard
@@ -38,7 +37,7 @@ class _SlurmGuard(Guard):
 
     def _confirm_deadline(self) -> None:
         """An administrator may have extended the limit."""
-        standing = slurm_job.standing()
+        standing = slurm_commands.standing()
         if standing and standing.deadline and standing.deadline > self.deadline + 30:
             self.deadline = standing.deadline
         else:
@@ -47,11 +46,11 @@ class _SlurmGuard(Guard):
     def _on_termination(self) -> None:
         platform, standing, begin = (
             self.launch.job.platform,
-            slurm_job.standing(),
+            slurm_commands.standing(),
             self.attempt.begin(),
         )
         if standing:
-            cause = standing.interruption(platform)
+            cause = verdict.interruption(standing.cause, platform) if standing.cause else None
         else:  # Inside a container there is no squeue.
             cause = verdict.logged_interruption(
                 self._run.log_text(begin.log_offset if begin else 0), platform
@@ -68,7 +67,7 @@ def guard_node(launch: Launch, run: Run, attempt: Attempt, serve: Callable[[int]
 
     Returns the exit status. One other than 0 makes srun kill the other nodes.
     """
-    index, events = int(os.environ["SLURM_PROCID"]), Events()
+    index, events = slurm_job.task_index(), Events()
     processes.adopt_orphans()
     pid = events.run_forked(lambda: serve(index))
     guard = _SlurmGuard(launch, run, attempt, events, leads=index == 0)

@@ -10,11 +10,11 @@ from contextlib import closing
 from functools import partial
 
 from ...lifecycle import attempts, sweep_ends, verdict
-from ...machine import gpus, processes, slurm_job
+from ...machine import gpus, processes, slurm_commands, slurm_job
 from ...machine.signals import NUDGE, Events, pause_after
 from ...spec.environment import RAY_TOKEN
 from ...spec.platform import device_type
-from ...spec.site import ALLOCATION, HOST
+from ...spec.site import ALLOCATION
 from ...store import records
 from ...store.folder import Attempt, Launch, Run
 from ...store.schema import Begin, End, Failure, Handle, Note, cancelled
@@ -101,7 +101,7 @@ class Supervisor:
         last = run.last_attempt()  # There is one if this supervisor replaces one that was killed.
         if last and (end := attempts.close(self.launch, run, last)):
             return end
-        if self.launch.job.manifest.site.kind == HOST and (end := self._lock_devices()):
+        if self.launch.job.kind.locks_devices and (end := self._lock_devices()):
             return end
         while True:
             begin, held_until = self.begin(run)
@@ -141,11 +141,11 @@ class Supervisor:
     def begin(self, run: Run) -> tuple[Begin, float]:
         """A new attempt's record, and when the user's own allocation ends, if this is in one."""
         now, held = time.time(), self.platform.target == ALLOCATION
-        standing = slurm_job.standing() if held else None
+        standing = slurm_commands.standing() if held else None
         held_until = (standing and standing.deadline) or math.inf
         deadline = min(held_until, now + (self.platform.timeout_min or math.inf) * 60)
         offset = run.log.stat().st_size if run.log.exists() else 0
-        hosts = slurm_job.host_names() if held else []
+        hosts = slurm_commands.host_names() if held else []
         return Begin(
             now, deadline if deadline < math.inf else None, slurm_job.restarts(), offset, hosts
         ), held_until
@@ -221,7 +221,7 @@ def vanished(launch: Launch) -> End | None:
     if any(processes.runs(agent.pid, str(launch.path)) for agent in agents):
         return None  # They are ending their ranks, and will say so.
     if last := launch.last_attempt():
-        return last.end() or verdict.judge(verdict.gather(launch.job.platform, launch, last))
+        return last.end() or verdict.judge(verdict.gather(launch.job, launch, last))
     if launch.workers():
         lost = Failure(
             "lost", "The sweep's processes were lost: the host went down, or they were killed."

@@ -143,7 +143,7 @@ def _contents(job: JobFolder, files: dict[str, str], missing: set[str]) -> Itera
 def _earlier_work(job: JobFolder) -> Iterator[str]:
     """A retry on a new box goes on from what was fetched from the old one."""
     found = (
-        (*job.checkpoints.rglob("*"), *job.path.glob("trials/*/*.json")) if job.is_rented else ()
+        (*job.checkpoints.rglob("*"), *job.path.glob("trials/*/*.json")) if job.kind.rented else ()
     )
     return (str(path.relative_to(job.path)) for path in found if path.is_file())
 

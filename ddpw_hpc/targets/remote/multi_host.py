@@ -29,7 +29,7 @@ def poll(launch: Launch, sights: list[Sight]) -> Report:
     if any(sight.report.state is State.RUNNING for sight in sights):
         return Report(State.RUNNING, silent.detail if silent else "")
     if last := launch.last_attempt():
-        evidence = verdict.gather(launch.job.platform, launch, last)
+        evidence = verdict.gather(launch.job, launch, last)
         is_told = evidence.interruption or any(done.failures for done in evidence.done.values())
         if silent and not is_told and not last.end():  # It holds some of the results.
             return silent

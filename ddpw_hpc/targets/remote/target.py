@@ -8,24 +8,25 @@ from contextlib import suppress
 from ...lifecycle import sweep_ends
 from ...machine import processes
 from ...spec.errors import DdpwError, UnreachableError
+from ...spec.kinds import kind_of
 from ...spec.messages import warn
 from ...spec.platform import Platform
-from ...spec.site import HOST
 from ...spec.states import State
 from ...store.folder import Launch
 from ...store.schema import End, Failure, Handle, Place
-from ..protocol import Report, never_arrived
+from ..protocol import Report, Target, never_arrived
 from . import delivery, mirrors, multi_host
 from .mirrors import Sight
 from .places import ask, on_all, on_each, secrets_here
 
 
 def _spans(launch: Launch) -> bool:
-    places = launch.job.places()
-    return bool(places) and places[0].site.kind == HOST and launch.job.platform.n_nodes > 1
+    """Whether the job has a node on each of several plain hosts."""
+    on_hosts = any(kind_of(p.target, p.site).locks_devices for p in launch.job.places()[:1])
+    return on_hosts and launch.job.platform.n_nodes > 1
 
 
-class Remote:
+class Remote(Target):
     def check(self, platform: Platform) -> None:
         """Placement has, and the far end does again."""
 

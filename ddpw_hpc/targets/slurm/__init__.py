@@ -1,5 +1,1 @@
 """A Slurm cluster whose commands are on this machine, and whose nodes share its files."""
-
-from .target import Slurm
-
-__all__ = ["Slurm"]

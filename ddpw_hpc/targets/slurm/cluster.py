@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 
 from ...spec.errors import DdpwError
 from ...spec.units import parse_seconds
+from ..probe import Node, Partition
 from . import queue
 
 _NODE_FORMAT = ",".join(
@@ -24,41 +24,6 @@ _NODE_FORMAT = ",".join(
     )
 )
 _USABLE = ("idle", "mixed", "allocated", "completing", "planned")
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    cpus: int
-    memory: float
-    """In GiB."""
-    gpus: dict[str, int] = field(default_factory=dict)
-    """By type; the empty name for GPUs that have none."""
-    features: frozenset[str] = frozenset()
-    free_cpus: int = 0
-    free_gpus: dict[str, int] = field(default_factory=dict)
-
-    def gpu_count(self, kind: str | None) -> int:
-        return sum(count for name, count in self.gpus.items() if kind in (None, name))
-
-
-@dataclass(frozen=True)
-class Partition:
-    name: str
-    nodes: list[Node]
-    is_default: bool = False
-    state: str = "UP"
-    preemptible: bool = False
-    max_minutes: float | None = None
-    max_nodes: int | None = None
-    accounts: list[str] | None = None
-    """Those that may use it; None for all."""
-
-    def gpus(self, *, free: bool = False) -> Counter[str]:
-        totals: Counter[str] = Counter()
-        for node in self.nodes:
-            totals.update(node.free_gpus if free else node.gpus)
-        return totals
 
 
 def _gpus(text: str) -> dict[str, int]:

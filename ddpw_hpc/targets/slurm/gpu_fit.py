@@ -10,8 +10,8 @@ from ...spec.checks import option_name
 from ...spec.messages import plural
 from ...spec.platform import Platform, cpus_to_ask, device_type
 from ...spec.site import Site
+from ..probe import Partition
 from . import partition_fit, script
-from .cluster import Partition
 from .partition_fit import Demand
 
 _UNTYPED = "untyped"

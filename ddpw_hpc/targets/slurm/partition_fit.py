@@ -13,7 +13,7 @@ from ...spec.errors import did_you_mean
 from ...spec.messages import plural
 from ...spec.platform import Platform
 from ...spec.units import GIB, show_bytes, show_seconds
-from .cluster import Node, Partition
+from ..probe import Node, Partition
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from ...store import runtime
 from ...store.folder import Launch
 from ...store.home import store_for
 from ...store.schema import Manifest
-from . import Slurm, option_names, start_times, target
+from . import option_names, start_times
 from . import script as batch
 
 
@@ -25,7 +26,7 @@ def best_partition(manifest: Manifest) -> str:
     return start_times.choose(launch.job.platform, manifest.site, batch.options(launch))
 
 
-def script(manifest: Manifest) -> str:
+def script(manifest: Manifest, dependencies: Callable[[Launch], list[str]]) -> str:
     """The batch script that would go to sbatch, but for the job's id."""
     fields = manifest.platform
     if fields.get("partition") == "auto":
@@ -33,13 +34,12 @@ def script(manifest: Manifest) -> str:
     frozen = runtime.freeze(store_for(manifest.site))
     launch = _imagined(dataclasses.replace(manifest, platform=fields, runtime=str(frozen)))
     option_names.warn_of_misspellings(launch.job.platform.slurm_additional_parameters)
-    return batch.render(launch, batch.options(launch, target.dependencies(launch)))
+    return batch.render(launch, batch.options(launch, dependencies(launch)))
 
 
 def offers(manifest: Manifest) -> list[dict[str, Any]]:
     """For each partition: when the job would start there, or why it would not."""
     launch = _imagined(manifest)
-    Slurm().check(launch.job.platform)
     found = start_times.offers(launch.job.platform, batch.options(launch))
     best = start_times.best(found, manifest.site)
     return [

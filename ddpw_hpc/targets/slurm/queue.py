@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...machine import processes
-from ...machine.slurm_job import query_environment
+from ...machine.slurm_commands import query_environment
 from ...spec.errors import StoreError
 from ...store import mirror, records
 from ...store.home import Home

@@ -14,8 +14,8 @@ from ...spec.errors import UnschedulableError
 from ...spec.platform import Platform
 from ...spec.site import Site
 from ...transport import here
+from ..probe import Partition
 from . import cluster, partition_fit
-from .cluster import Partition
 from .submit import sbatch_environment
 
 # Estimates are taken one after another, so those this close to the earliest count as equal.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ...machine.slurm_job import UNREACHABLE
+from ...machine.slurm_commands import UNREACHABLE
 from ...spec.environment import without_outer_job
 from ...spec.messages import warn
 from ...store.folder import Launch

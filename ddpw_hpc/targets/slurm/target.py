@@ -6,20 +6,24 @@ import dataclasses
 import re
 import shutil
 import time
+from collections.abc import Iterator
+from typing import Any
 
 from ...lifecycle import attempts, retries, sweep_ends, verdict
 from ...machine import processes
 from ...machine.exits import EXIT_DISK_FULL
-from ...spec.errors import UnschedulableError
+from ...spec.errors import DdpwError, UnschedulableError
 from ...spec.messages import say, warn
 from ...spec.platform import Platform, device_type
+from ...spec.site import SLURM, Site
 from ...spec.states import State
 from ...store.folder import Launch, numbered
-from ...store.schema import End, Failure, Handle
+from ...store.schema import End, Failure, Handle, Manifest
 from ...store.trials import Trials
 from .. import scripts
-from ..protocol import Report, never_arrived, state_by_folder, workers_needed
-from . import option_names, queue, refusals, script, states, submit
+from ..probe import Probe
+from ..protocol import BatchTarget, Check, Report, never_arrived, state_by_folder, workers_needed
+from . import cluster, option_names, queue, refusals, script, states, submit
 from .states import Row
 
 # The job folder tells of progress. Slurm is asked only for what the folder cannot show.
@@ -30,19 +34,60 @@ _DEFAULT_PARALLELISM = 16
 _SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit|MaxJobCount")
 
 
-def why_no_slurm() -> str:
+def _why_no_slurm() -> str:
     return (
         f"there is no sbatch on the PATH of {processes.host()}. Work on the cluster's login node, "
         "or name a cluster as the target: `ddpw join HOST` adds one, and `ddpw targets` lists them."
     )
 
 
-class Slurm:
+def _partitions() -> dict[str, Any]:
+    if not shutil.which("sbatch"):
+        raise DdpwError(_why_no_slurm())
+    return {"partitions": cluster.probe()}
+
+
+class Slurm(BatchTarget):
+    # The methods that submit nothing import their modules when called, which spares a submission.
+
+    def probe(self, platform: Platform, *, software: bool) -> Probe:
+        from ..software import completed_probe
+
+        return completed_probe(SLURM, platform, _partitions, software=software)
+
+    def fit(
+        self, platform: Platform, site: Site, probe: Probe
+    ) -> tuple[Platform, str | None] | str:
+        from . import gpu_fit
+
+        return gpu_fit.suit(platform, site, probe.partitions)
+
+    def plan(self, manifest: Manifest) -> list[dict[str, Any]]:
+        from . import preview
+
+        self.check(Platform(**manifest.platform))
+        return preview.offers(manifest)
+
+    def script(self, manifest: Manifest) -> str:
+        from . import preview
+
+        return preview.script(manifest, dependencies)
+
+    def choose_partition(self, manifest: Manifest) -> str:
+        from . import preview
+
+        return preview.best_partition(manifest)
+
+    def diagnose(self) -> Iterator[Check]:
+        from .checks import scheduler_checks
+
+        return scheduler_checks()
+
     def check(self, platform: Platform) -> None:
         if device_type(platform) == "mps":
             raise UnschedulableError({platform.target: "device='mps' runs on this machine only."})
         if not shutil.which("sbatch"):
-            raise UnschedulableError({platform.target: why_no_slurm()})
+            raise UnschedulableError({platform.target: _why_no_slurm()})
         option_names.warn_of_misspellings(platform.slurm_additional_parameters)
 
     def parallelism(self, platform: Platform, wanted: int | None) -> int:
@@ -84,8 +129,9 @@ class Slurm:
         news = max(handle.time, Trials(launch.job, launch.number).last_change()) if handle else 0
         if not fresh and time.time() - news < interval:
             return Report(state_by_folder(launch))
-        cluster = handle.cluster if handle else None
-        answer = queue.jobs(cluster, interval, shared=bool(handle) and not fresh)
+        answer = queue.jobs(
+            handle.cluster if handle else None, interval, shared=bool(handle) and not fresh
+        )
         if answer.error:
             return Report(State.UNKNOWN, f"Slurm cannot be reached: {answer.error}")
         handle = handle or submit.find(launch, answer)
@@ -142,7 +188,7 @@ def _plain_success(launch: Launch) -> End | None:
     """No need to wait for srun, which cannot return while the controller is down."""
     attempt, platform = launch.last_attempt(), launch.job.platform
     if attempt and len(numbered(attempt.names(), "done", ".json")) == platform.n_nodes:
-        evidence = verdict.gather(platform, launch, attempt)
+        evidence = verdict.gather(launch.job, launch, attempt)
         if verdict.undisturbed(evidence):
             return attempts.close(launch, launch, attempt)
     return None
@@ -170,7 +216,7 @@ def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
     if launch.job.manifest.sweep and (end := sweep_ends.given_up(launch, reported)):
         return end
     if last and not last.end():
-        end = verdict.judge(verdict.gather(platform, launch, last, status, reported))
+        end = verdict.judge(verdict.gather(launch.job, launch, last, status, reported))
     elif reported:
         end = verdict.ending(reported)
     elif earlier := last and last.end():

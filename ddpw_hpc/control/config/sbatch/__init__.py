@@ -10,6 +10,7 @@ from ....node.common import project_imports
 from ....spec.errors import PlatformError
 from ....spec.messages import warn
 from ....spec.platform import Platform
+from ....spec.site import SLURM
 from ....store.text import decode
 from . import commands, directives, resources
 
@@ -55,4 +56,4 @@ def from_simple_slurm(job: Any) -> Imported:
 
 def _convert(options: directives.Options, body: str, notes: list[str]) -> Imported:
     fields = resources.fields(options, notes) | commands.fields(body, notes)
-    return Imported(Platform(target="slurm", **fields), notes)
+    return Imported(Platform(target=SLURM, **fields), notes)
