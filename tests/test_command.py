@@ -96,7 +96,7 @@ def test_help_and_typos_know_every_command_and_a_call_loads_only_its_own(here):
     assert "--limit" in here.ddpw("ls", "--limit", "0", code=2).stderr
     imports = here.ddpw("submit", "--", "true", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert submission.__name__ in imports
-    assert "pydantic" not in imports and doctor.__name__ not in imports
+    assert doctor.__name__ not in imports
 
 
 def test_the_shell_completes_commands_and_ids(here):

@@ -138,7 +138,6 @@ def test_a_fork_has_its_own_connection_and_exit_is_quiet(user):
         warnings.filterwarnings("ignore", ".*multi-threaded")
         assert "paramiko" not in sys.modules
         pipes = [open_pipe(Address("h", transport), "cat") for transport in ("paramiko", "openssh")]
-        assert "invoke" not in sys.modules
         if os.fork() == 0:
             for pipe in pipes:
                 try: pipe.write(b"child")

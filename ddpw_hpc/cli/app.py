@@ -7,7 +7,6 @@ import typer
 from typer.main import get_command
 
 from .. import __version__
-from . import plain_values
 
 # In the order of `ddpw --help`. Each is MODULE:NAME, of a function or of a group of commands.
 # Typer lists groups after the other commands of their panel.
@@ -107,6 +106,5 @@ def build(first_word: str | None) -> Any:
     for name in [first_word] if first_word in COMMANDS else COMMANDS:
         _add(app, name)
     program = get_command(app)
-    plain_values.pass_through(program)
     _plain_switches(program)
     return program

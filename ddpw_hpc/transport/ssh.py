@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
-import os
 import sys
-import threading
-from typing import Any
 
 from ..spec.address import TRANSPORTS, Address
 from ..spec.errors import LoginError
@@ -14,7 +10,6 @@ from . import ssh_config, with_openssh
 from .pipe import Pipe
 
 _settings: dict[Address, ssh_config.Settings] = {}
-_importing = threading.Lock()
 
 
 def open_pipe(address: Address, command: str) -> Pipe:
@@ -31,7 +26,6 @@ def open_pipe(address: Address, command: str) -> Pipe:
     if address.transport == "openssh" or (address.transport == "auto" and settings.control_path):
         pipe = with_openssh.open_pipe(address, settings, command)
     else:
-        _import_paramiko()
         from . import with_paramiko
 
         pipe = with_paramiko.open_pipe(settings, command)
@@ -47,30 +41,3 @@ def forget(address: Address) -> None:
         from . import ssh_connection
 
         ssh_connection.forget(settings)
-
-
-class _Invoke:
-    def __getattr__(self, name: str) -> Any:
-        return getattr(importlib.import_module("invoke"), name)
-
-
-def _import_paramiko() -> None:
-    """A third of paramiko's import time goes to `invoke`, which only `Match exec` uses."""
-    with _importing:
-        if "paramiko" in sys.modules or "invoke" in sys.modules:
-            return
-        modules: dict[str, Any] = sys.modules
-        modules["invoke"] = None
-        try:
-            config = importlib.import_module("paramiko.config")
-        finally:
-            del modules["invoke"]
-        vars(config)["invoke"] = _Invoke()
-
-
-def _after_fork() -> None:
-    global _importing
-    _importing = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_after_fork)
