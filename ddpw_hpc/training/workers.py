@@ -7,6 +7,7 @@ batch, and workers that were terminated are started again.
 
 from __future__ import annotations
 
+import functools
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
@@ -15,13 +16,16 @@ from multiprocessing.connection import wait
 from types import FrameType
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader
-from torch.utils.data._utils import signal_handling
 
 from ..machine.processes import signal_name
 from ..spec.errors import DdpwError
-from ..spec.messages import say
+from ..spec.messages import say, warn
+from ..store.pickles import find_attribute
 
+_SET_HANDLER = "_utils.signal_handling._set_SIGCHLD_handler"
+_ITERATOR = "dataloader._MultiProcessingDataLoaderIter"
 _awaited: list[Any] = []
 """The workers that the main thread is waiting for."""
 # Torch files workers under their iterator's id(), which therefore must not be used again.
@@ -38,12 +42,29 @@ def _interrupt_if_dead(number: int = 0, frame: FrameType | None = None) -> None:
         raise _WorkerDied
 
 
+@functools.cache
+def _can_supervise() -> bool:
+    """Whether torch has the private names that this module uses. If not, it warns once."""
+    set_handler = find_attribute(torch.utils.data, _SET_HANDLER)
+    # An iterator's attributes exist only once it has started workers, so its code is asked.
+    code = find_attribute(torch.utils.data, f"{_ITERATOR}.__init__.__code__")
+    attributes = {*getattr(code, "co_names", ()), *vars(DataLoader(torch.utils.data.Dataset()))}
+    if set_handler and attributes >= {"_workers", "_shutdown", "_iterator"}:
+        return True
+    warn(
+        f"the DataLoader of torch {torch.__version__} differs from the one that ddpw knows, so "
+        "it is read plainly. If a preemption kills its workers, no checkpoint can follow."
+    )
+    return False
+
+
 @contextmanager
 def supervised() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread() or not _can_supervise():
         yield
         return
-    signal_handling._set_SIGCHLD_handler()  # Torch does so once, and would displace ours later.
+    # Torch installs its handler once, and would otherwise displace ours later.
+    find_attribute(torch.utils.data, _SET_HANDLER)()
     before = signal.signal(signal.SIGCHLD, _interrupt_if_dead)
     try:
         yield
@@ -74,7 +95,7 @@ def read(loader: DataLoader[Any], rewind: Callable[[int], int]) -> Generator[Any
     `rewind(n)` prepares the loader for a pass that follows n batches, and says how many of that
     pass are repeats.
     """
-    if not loader.num_workers:
+    if not loader.num_workers or not _can_supervise():
         rewind(0)
         yield from loader
         return
@@ -126,5 +147,6 @@ def _failure(code: int) -> DdpwError:
 
 def close(loader: DataLoader[Any]) -> None:
     """End persistent workers."""
-    _deaths(loader, loader._iterator)
-    loader._iterator = None
+    if _can_supervise():
+        _deaths(loader, loader._iterator)
+        loader._iterator = None

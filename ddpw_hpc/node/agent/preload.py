@@ -7,11 +7,12 @@ import gc
 import importlib
 import os
 import sys
-from contextlib import suppress
 
 from ...spec.errors import DdpwError
 from ...spec.platform import Platform
 from ...store.schema import Code
+
+_CUDA_UNTOUCHED, _CUDA_STARTED, _CUDA_UNKNOWN = range(3)
 
 
 def preload(platform: Platform, code: Code) -> str | None:
@@ -42,23 +43,31 @@ def preload(platform: Platform, code: Code) -> str | None:
 
 
 def _fork_hazard() -> str | None:
+    """Return why forking from this process is not safe, or None if it is."""
     # This throwaway fork also makes OpenBLAS end its threads. Any that is left is someone else's,
     # and may hold a lock that no thread of the child would ever release.
     child = os.fork()
     if child == 0:
-        os._exit(_torch_sees_bad_fork())
-    if os.waitpid(child, 0)[1] or _driver_has_started():
+        os._exit(_torch_cuda_state())
+    state = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if state == _CUDA_STARTED or _driver_has_started():
         return "a preloaded library has started CUDA"
+    if state != _CUDA_UNTOUCHED:
+        return "this version of torch does not say whether it has started CUDA"
     if len(os.listdir("/proc/self/task")) > 1:
         return "a preloaded library has started threads"
     return None
 
 
-def _torch_sees_bad_fork() -> bool:
-    with suppress(Exception):
-        cuda = sys.modules["torch"].cuda
-        return bool(cuda._initialized or cuda._is_in_bad_fork())
-    return False
+def _torch_cuda_state() -> int:
+    """In a forked child, ask torch whether the parent had started CUDA. Both names are private."""
+    if (torch := sys.modules.get("torch")) is None:
+        return _CUDA_UNTOUCHED
+    try:
+        has_started = torch.cuda._initialized or torch.cuda._is_in_bad_fork()
+    except Exception:
+        return _CUDA_UNKNOWN
+    return _CUDA_STARTED if has_started else _CUDA_UNTOUCHED
 
 
 def _driver_has_started() -> bool:

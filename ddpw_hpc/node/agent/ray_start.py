@@ -7,20 +7,37 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from ...spec.errors import DdpwError
+from ...store.pickles import find_attribute
+
+
+def _replace(name: str, value: object) -> None:
+    """Replace a name below `ray._private`, or refuse to go on if this Ray does not have it.
+
+    Assigning to a name that Ray has dropped would succeed, and Ray would contact the outside again.
+    """
+    ray = sys.modules["ray"]
+    path, _, attribute = f"_private.{name}".rpartition(".")
+    if not hasattr(owner := find_attribute(ray, path), attribute):
+        raise DdpwError(
+            f"Ray {ray.__version__} has no ray._private.{name}, which ddpw replaces so that Ray "
+            'contacts nothing outside the job. Install the Ray that "ddpw-hpc[ray]" asks for.'
+        )
+    setattr(owner, attribute, value)
+
 
 def start(arguments: list[str]) -> int:
     """Blocks for as long as this node's Ray runs."""
     flags = dict(argument.partition("=")[::2] for argument in arguments)
     command: Any = import_module("ray.scripts.scripts")
-    ray: Any = sys.modules["ray"]
     # Even when it is given its address, Ray looks for it by asking for the route to 8.8.8.8. The
     # variable that stops this in all its other processes would also refuse a second node here.
-    ray._private.services.get_node_ip_address = lambda address=None: flags["--node-ip-address"]
-    ray._private.ray_constants.ENABLE_RAY_CLUSTER = True
+    _replace("services.get_node_ip_address", lambda address=None: flags["--node-ip-address"])
+    _replace("ray_constants.ENABLE_RAY_CLUSTER", True)
     if os.environ["RAY_USAGE_STATS_ENABLED"] != "1":
         # Without the dashboard, this server does nothing but report usage. With reports turned
         # off it still probes the clouds' metadata addresses, and reports that they are off.
-        ray._private.node.Node.start_api_server = lambda *args, **kwargs: None
+        _replace("node.Node.start_api_server", lambda *args, **kwargs: None)
     sys.argv = ["ray", "start", *arguments]
     try:
         command.main()

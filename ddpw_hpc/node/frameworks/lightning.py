@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import os
+import sys
 from types import FrameType, ModuleType
 from typing import Any
 
 from ...machine import slurm_job
+from ...spec.messages import warn
 from ..common import project_imports
 from ..common.stop_board import Board
 
 
 def share_signals() -> None:
-    """Keep Lightning's SIGTERM handler from spoiling a preempted job's grace time."""
+    """Replace Lightning's SIGTERM handler as soon as the task has imported Lightning."""
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        project_imports.when_imported(
-            f"{package}.trainer.connectors.signal_connector", _replace_handler
-        )
+        project_imports.when_imported(package, _replace_handler)
 
 
-def _replace_handler(module: ModuleType) -> None:
-    if connector := getattr(module, "_SignalConnector", None):
+def _replace_handler(package: ModuleType) -> None:
+    module = sys.modules.get(f"{package.__name__}.trainer.connectors.signal_connector")
+    connector: Any = getattr(module, "_SignalConnector", None)
+    if hasattr(connector, "_sigterm_notifier_fn"):
         connector._sigterm_notifier_fn = _note_termination
+    elif slurm_job.in_step() and os.environ["RANK"] == "0":
+        warn(
+            f"the SIGTERM handler of Lightning {getattr(package, '__version__', '')} is not where "
+            "ddpw expects it, so a preempted job may lose its grace time. Lightning 2.6 is tested."
+        )
 
 
 def _note_termination(connector: Any, number: int, frame: FrameType | None) -> None:
