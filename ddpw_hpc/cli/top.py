@@ -13,7 +13,7 @@ import typer
 from rich.console import Console, Group
 from rich.text import Text
 
-from ..control.reports.overview import Glance, Watch
+from ..control.reports.overview import Overview, Watch
 from ..spec.errors import DdpwError
 from ..spec.messages import printable
 from ..spec.units import show_seconds
@@ -89,27 +89,27 @@ def _row(cells: list[Text], width: int) -> Text:
     return _text(" ").join(cells)
 
 
-def _lines(glances: list[Glance], width: int) -> Iterator[Text]:
-    states = Counter(str(g.job.state) for g in glances if not g.job.state.is_final)
+def _lines(overviews: list[Overview], width: int) -> Iterator[Text]:
+    states = Counter(str(g.job.state) for g in overviews if not g.job.state.is_final)
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     yield _text(f"{time.strftime('%H:%M:%S')}  {counts or 'No job is running or waiting.'}", "bold")
-    if not glances:
+    if not overviews:
         yield _text("Start one with `ddpw submit SCRIPT.py`.")
         return
     yield _row([_text(heading, "bold") for heading in _WIDTHS], width)
-    for glance in glances:
-        job = glance.job
+    for overview in overviews:
+        job = overview.job
         cells = (job.id, job.name, job.state, job.target, job.seconds and show_seconds(job.seconds))
         styles = ("", "", output.COLOURS.get(job.state, ""), "", "", "")
-        yield _row(list(map(_text, (*cells, glance.use), styles)), width)
+        yield _row(list(map(_text, (*cells, overview.use), styles)), width)
         for note in filter(
-            None, (_progress(glance), job.message.partition("\n")[0], glance.metric)
+            None, (_progress(overview), job.message.partition("\n")[0], overview.metric)
         ):
             yield _text(f"  {note}", "dim" if job.state.is_final else "")
 
 
-def _progress(glance: Glance) -> str:
-    if not (trials := glance.job.trials):
+def _progress(overview: Overview) -> str:
+    if not (trials := overview.job.trials):
         return ""
     filled = _BAR * (trials.completed + trials.failed) // max(trials.total, 1)
     return f"[{'#' * filled:.<{_BAR}}] {trials}"

@@ -29,7 +29,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class Authentication:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
 

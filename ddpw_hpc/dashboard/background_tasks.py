@@ -17,7 +17,7 @@ _LAST_WAIT = 3.0
 
 
 @dataclass
-class Errand:
+class BackgroundTask:
     id: int
     title: str
     state: str = "running"
@@ -35,36 +35,41 @@ def explained(error: Exception) -> str:
     return f"{type(error).__name__}: {error}. The terminal of `ddpw serve` has the traceback."
 
 
-class Errands:
+class BackgroundTasks:
     def __init__(self, afterwards: Callable[[], None]) -> None:
         self._afterwards, self._ids = afterwards, itertools.count(1)
         self._lock = threading.Lock()
-        self._all: list[Errand] = []
-        self._threads: dict[threading.Thread, tuple[Errand, bool]] = {}
+        self._all: list[BackgroundTask] = []
+        self._threads: dict[threading.Thread, tuple[BackgroundTask, bool]] = {}
 
-    def all(self) -> list[Errand]:
+    def all(self) -> list[BackgroundTask]:
         return list(self._all)
 
     def start(
-        self, title: str, work: Callable[[Errand], str], *, once: bool = True, ends: bool = False
-    ) -> Errand:
+        self,
+        title: str,
+        work: Callable[[BackgroundTask], str],
+        *,
+        once: bool = True,
+        ends: bool = False,
+    ) -> BackgroundTask:
         """`work` returns what to tell the user.
 
         `once`: join one of this title that is running. `ends`: it ends jobs or boxes, so the
         server's exit waits for it.
         """
         with self._lock:
-            running = [errand for errand in self._all if errand.state == "running"]
+            running = [task for task in self._all if task.state == "running"]
             if once and (same := next((e for e in running if e.title == title), None)):
                 return same
-            errand = Errand(next(self._ids), title)
+            task = BackgroundTask(next(self._ids), title)
             recent = self._all[-_MOST_KEPT:]
-            self._all = [*(e for e in running if e not in recent), *recent, errand]
-            thread = threading.Thread(target=self._run, args=[errand, work], daemon=True)
+            self._all = [*(e for e in running if e not in recent), *recent, task]
+            thread = threading.Thread(target=self._run, args=[task, work], daemon=True)
             self._threads = {t: own for t, own in self._threads.items() if t.is_alive()}
-            self._threads[thread] = errand, ends
+            self._threads[thread] = task, ends
             thread.start()
-        return errand
+        return task
 
     def close(self) -> None:
         """Interrupt as Ctrl-C would a command, lest a box be ordered behind the exit's back."""
@@ -73,17 +78,17 @@ class Errands:
         for thread in (thread for thread, (_, ends) in alive.items() if not ends):
             ident, stop = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, stop)
-        for thread, (errand, ends) in alive.items():
+        for thread, (task, ends) in alive.items():
             if ends:
-                say(f"{errand.title} is not done yet. Another Ctrl-C gives up waiting for it.")
+                say(f"{task.title} is not done yet. Another Ctrl-C gives up waiting for it.")
             thread.join(None if ends else _LAST_WAIT)
 
-    def _run(self, errand: Errand, work: Callable[[Errand], str]) -> None:
+    def _run(self, task: BackgroundTask, work: Callable[[BackgroundTask], str]) -> None:
         try:
-            errand.message, state = work(errand), "done"
+            task.message, state = work(task), "done"
         except Exception as error:
-            errand.message, errand.job, state = explained(error), None, "failed"
+            task.message, task.job, state = explained(error), None, "failed"
         self._afterwards()
-        errand.state = state
+        task.state = state
         if state == "failed":
-            say(f"{errand.title} failed. {errand.message}")
+            say(f"{task.title} failed. {task.message}")

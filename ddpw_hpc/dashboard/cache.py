@@ -43,7 +43,7 @@ class _Flight:
         return self._value
 
 
-class Shared:
+class Cache:
     """No request waits long: a browser has few connections, and a silent host would take all."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..control.monitor import metrics
 from ..store.metrics import Series, read_usage
-from .state import INTERVAL, Desk, Given
+from .state import INTERVAL, Dashboard, Given
 from .subject import Subject
 
 _BLOCKS, _STRETCHES = 128, 200
@@ -54,6 +54,6 @@ def _charts(subject: Subject) -> dict[str, Any]:
     }
 
 
-def charts(desk: Desk, given: Given) -> dict[str, Any]:
-    subject = Subject.of(desk, given)
-    return desk.shared.get(("charts", subject), INTERVAL, lambda: _charts(subject))
+def charts(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    subject = Subject.of(dashboard, given)
+    return dashboard.shared.get(("charts", subject), INTERVAL, lambda: _charts(subject))

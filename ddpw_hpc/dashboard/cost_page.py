@@ -9,38 +9,38 @@ from ..control.reports import costs
 from ..spec.errors import DdpwError
 from ..spec.messages import warn
 from ..targets.cloud import abandoned_boxes
-from .background_tasks import Errand
+from .background_tasks import BackgroundTask
 from .cache import NotYet
-from .state import INTERVAL, Desk, Given
+from .state import INTERVAL, Dashboard, Given
 
 _INTERVAL = 15.0
 _MOST_DELETED = 50
 
 
-def cost(desk: Desk, _: Given) -> dict[str, Any]:
+def cost(dashboard: Dashboard, _: Given) -> dict[str, Any]:
     """Neither a silent box nor a silent cluster may keep the figures and the button away."""
     hours = None
     with suppress(NotYet):
-        desk.shared.get("reap", _INTERVAL, lambda: abandoned_boxes.reap(desk.home))
+        dashboard.shared.get("reap", _INTERVAL, lambda: abandoned_boxes.reap(dashboard.home))
     with suppress(NotYet):
-        hours = desk.shared.get("hours", _INTERVAL, desk.gpu_hours.rows)
-    totals = desk.shared.get("totals", INTERVAL, lambda: costs.totals(desk.home))
+        hours = dashboard.shared.get("hours", _INTERVAL, dashboard.gpu_hours.rows)
+    totals = dashboard.shared.get("totals", INTERVAL, lambda: costs.totals(dashboard.home))
     boxes = sorted(totals.boxes, key=lambda box: box.state == "deleted")
     shown = boxes[: totals.running + _MOST_DELETED]
     return vars(totals) | {"boxes": shown, "leases": len(boxes), "slurm": hours}
 
 
-def kill_all(desk: Desk, given: Given) -> Errand:
+def kill_all(dashboard: Dashboard, given: Given) -> BackgroundTask:
     if not given.flag("confirmed"):
         raise DdpwError("Deleting all boxes has to be confirmed.")
 
-    def work(_: Errand) -> str:
+    def work(_: BackgroundTask) -> str:
         try:
-            credentials = list(desk.config().credentials.values())
+            credentials = list(dashboard.config().credentials.values())
         except DdpwError as error:  # Each lease holds all that is needed to end it.
             warn(str(error))
             credentials = []
-        result = abandoned_boxes.kill_all(desk.home, credentials, fetch=given.flag("fetch"))
+        result = abandoned_boxes.kill_all(dashboard.home, credentials, fetch=given.flag("fetch"))
         lines = [f"Boxes deleted: {len(result.deleted)}.", *result.problems()]
         if result.others:
             lines.append(
@@ -52,4 +52,4 @@ def kill_all(desk: Desk, given: Given) -> Errand:
 
     # One that is held up by a fetch must not hold up one that gives the files up.
     title = "Deleting all boxes" + ("" if given.flag("fetch") else ", without their files")
-    return desk.errands.start(title, work, ends=True)
+    return dashboard.tasks.start(title, work, ends=True)

@@ -17,20 +17,20 @@ from ..control.monitor import downloads, files, log_excerpts
 from ..spec.errors import DdpwError
 from ..store.changes import LOGS
 from ..store.folder import JobFolder
-from .background_tasks import Errand
+from .background_tasks import BackgroundTask
 from .cache import NotYet
-from .state import INTERVAL, Desk, Given, NotFound
+from .state import INTERVAL, Dashboard, Given, NotFound
 from .subject import Subject
 
 _MOST_LISTED = 1000
 _CHUNK = 1 << 20
 
 
-def _log(desk: Desk, given: Given) -> tuple[JobFolder, dict[str, Path], str]:
-    subject = Subject.of(desk, given)
+def _log(dashboard: Dashboard, given: Given) -> tuple[JobFolder, dict[str, Path], str]:
+    subject = Subject.of(dashboard, given)
     if (job := subject.job).manifest.away:
         with suppress(NotYet):  # Meanwhile, show what has come.
-            desk.shared.get((LOGS, job), INTERVAL, lambda: downloads.bring(job, LOGS))
+            dashboard.shared.get((LOGS, job), INTERVAL, lambda: downloads.bring(job, LOGS))
     logs = subject.logs(given.number("attempt"))
     # Another attempt may lack the log that was chosen. The answer says which it is.
     return job, logs, name if (name := given.text("log")) in logs else next(iter(logs))
@@ -43,8 +43,8 @@ def _opened(job: JobFolder, log: Path) -> BinaryIO:
         return io.BytesIO()
 
 
-def log(desk: Desk, given: Given) -> dict[str, Any]:
-    job, logs, name = _log(desk, given)
+def log(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    job, logs, name = _log(dashboard, given)
     with _opened(job, logs[name]) as file:
         if (start := given.number("after")) is not None:
             excerpt = log_excerpts.after(file, start)
@@ -53,10 +53,10 @@ def log(desk: Desk, given: Given) -> dict[str, Any]:
     return vars(excerpt) | {"log": name, "logs": list(logs)}
 
 
-def search(desk: Desk, given: Given) -> log_excerpts.Search:
+def search(dashboard: Dashboard, given: Given) -> log_excerpts.Search:
     if not (text := given.text("q")):
         raise DdpwError("Say what to search for.")
-    job, logs, name = _log(desk, given)
+    job, logs, name = _log(dashboard, given)
     with _opened(job, logs[name]) as file:
         return log_excerpts.search(file, text, given.number("after") or 0)
 
@@ -74,9 +74,9 @@ def _listing(subject: Subject, attempt: int | None) -> list[dict[str, Any]]:
     return found
 
 
-def listing(desk: Desk, given: Given) -> list[dict[str, Any]]:
-    subject, attempt = Subject.of(desk, given), given.number("attempt")
-    return desk.shared.get(
+def listing(dashboard: Dashboard, given: Given) -> list[dict[str, Any]]:
+    subject, attempt = Subject.of(dashboard, given), given.number("attempt")
+    return dashboard.shared.get(
         ("files", subject, attempt), INTERVAL, lambda: _listing(subject, attempt)
     )
 
@@ -88,15 +88,15 @@ def _folder(subject: Subject, given: Given) -> Path:
     return folders[given.text("kind")]
 
 
-def fetch(desk: Desk, given: Given) -> Errand:
-    subject, kind = Subject.of(desk, given), given.text("kind")
+def fetch(dashboard: Dashboard, given: Given) -> BackgroundTask:
+    subject, kind = Subject.of(dashboard, given), given.text("kind")
     _folder(subject, given)
 
-    def work(_: Errand) -> str:
+    def work(_: BackgroundTask) -> str:
         downloads.bring(subject.job, kind)
         return f"The {kind} of {subject.job.id} are here."
 
-    return desk.errands.start(f"Fetching the {kind} of {subject.job.id}", work)
+    return dashboard.tasks.start(f"Fetching the {kind} of {subject.job.id}", work)
 
 
 def attachment(chunks: Iterable[bytes], name: str, size: int) -> Response:
@@ -121,13 +121,16 @@ def _send(job: JobFolder, path: Path) -> Response:
     return attachment(_chunks(file, size), path.name, size)
 
 
-def download(desk: Desk, given: Given) -> Response:
-    subject, name = Subject.of(desk, given), unquote(given.text("key"), errors="surrogateescape")
+def download(dashboard: Dashboard, given: Given) -> Response:
+    subject, name = (
+        Subject.of(dashboard, given),
+        unquote(given.text("key"), errors="surrogateescape"),
+    )
     if "\0" in name or {"", ".", ".."} & set(name.split("/")):
         raise NotFound(f"The folder of job {subject.job.id} has no such file.")
     return _send(subject.job, _folder(subject, given) / name)
 
 
-def download_log(desk: Desk, given: Given) -> Response:
-    job, logs, name = _log(desk, given)
+def download_log(dashboard: Dashboard, given: Given) -> Response:
+    job, logs, name = _log(dashboard, given)
     return _send(job, logs[name])

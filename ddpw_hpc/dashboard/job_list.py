@@ -13,7 +13,7 @@ from ..control.reports import summaries
 from ..spec.errors import StoreError
 from ..store.folder import JobFolder
 from ..store.home import Home
-from .state import INTERVAL, Desk, Given
+from .state import INTERVAL, Dashboard, Given
 
 _PAGE = 50
 _STATES = {"active": ("pending", "running", "unknown"), "failed": ("failed", "timeout")}
@@ -66,7 +66,9 @@ def _page(home: Home, wanted: _Filter, offset: int) -> dict[str, Any]:
     return {"rows": rows, "page": _PAGE, "more": len(found) > _PAGE}
 
 
-def page(desk: Desk, given: Given) -> dict[str, Any]:
+def page(dashboard: Dashboard, given: Given) -> dict[str, Any]:
     wanted = _Filter(*map(given.text, ("q", "state", "target", "kind")))
     offset = given.number("offset") or 0
-    return desk.shared.get((wanted, offset), INTERVAL, lambda: _page(desk.home, wanted, offset))
+    return dashboard.shared.get(
+        (wanted, offset), INTERVAL, lambda: _page(dashboard.home, wanted, offset)
+    )

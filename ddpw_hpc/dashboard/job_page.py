@@ -16,8 +16,8 @@ from ..node.common import stacks as node_stacks
 from ..spec.messages import ranges
 from ..store.folder import JobFolder
 from ..store.trials import read_parameters
-from .background_tasks import Errand
-from .state import INTERVAL, Desk, Given
+from .background_tasks import BackgroundTask
+from .state import INTERVAL, Dashboard, Given
 from .subject import Subject
 
 # These lines have places of their own on the page.
@@ -63,13 +63,13 @@ def _details(subject: Subject) -> dict[str, Any]:
     return found | {"attempts": numbers, "is_away": bool(job.manifest.away)}
 
 
-def details(desk: Desk, given: Given) -> dict[str, Any]:
-    subject = Subject.of(desk, given)
-    return desk.shared.get(("details", subject), INTERVAL, lambda: _details(subject))
+def details(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    subject = Subject.of(dashboard, given)
+    return dashboard.shared.get(("details", subject), INTERVAL, lambda: _details(subject))
 
 
-def stacks(desk: Desk, given: Given) -> list[dict[str, Any]]:
-    subject = Subject.of(desk, given)
+def stacks(dashboard: Dashboard, given: Given) -> list[dict[str, Any]]:
+    subject = Subject.of(dashboard, given)
     trial = None if subject.trial is None else Sweep(subject.job)[subject.trial]
     groups = node_stacks.groups(stack_requests.ask(subject.job, trial))
     return [
@@ -82,20 +82,20 @@ def stacks(desk: Desk, given: Given) -> list[dict[str, Any]]:
     ]
 
 
-def cancel(desk: Desk, given: Given) -> Errand:
-    job = desk.job(given)
+def cancel(dashboard: Dashboard, given: Given) -> BackgroundTask:
+    job = dashboard.job(given)
 
-    def work(_: Errand) -> str:
+    def work(_: BackgroundTask) -> str:
         return f"Job {job.id} {'is cancelled' if status.cancel(job) else 'had already ended'}."
 
-    return desk.errands.start(f"Cancelling {job.id}", work, ends=True)
+    return dashboard.tasks.start(f"Cancelling {job.id}", work, ends=True)
 
 
-def retry(desk: Desk, given: Given) -> Errand:
-    job = desk.job(given)
+def retry(dashboard: Dashboard, given: Given) -> BackgroundTask:
+    job = dashboard.job(given)
 
-    def work(_: Errand) -> str:
+    def work(_: BackgroundTask) -> str:
         relaunch.relaunch(job)
         return f"Job {job.id} is submitted again."
 
-    return desk.errands.start(f"Retrying {job.id}", work)
+    return dashboard.tasks.start(f"Retrying {job.id}", work)

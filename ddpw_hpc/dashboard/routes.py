@@ -17,20 +17,20 @@ from starlette.staticfiles import StaticFiles
 from ..control.reports.json_values import jsonable
 from ..spec.errors import DdpwError, JobNotFoundError
 from . import charts, cost_page, files, job_list, job_page, run_form, sweep_page, targets_page
-from .background_tasks import Errand, explained
+from .background_tasks import BackgroundTask, explained
 from .cache import NotYet
-from .state import Desk, Given, NotFound
+from .state import Dashboard, Given, NotFound
 
-Handler = Callable[[Desk, Given], Any]
-
-
-def _errands(desk: Desk, _: Given) -> list[Errand]:
-    return desk.errands.all()
+Handler = Callable[[Dashboard, Given], Any]
 
 
-def _dismiss(desk: Desk, given: Given) -> None:
-    for errand in desk.errands.all():
-        errand.dismissed |= errand.id == given.number("id")
+def _tasks(dashboard: Dashboard, _: Given) -> list[BackgroundTask]:
+    return dashboard.tasks.all()
+
+
+def _dismiss(dashboard: Dashboard, given: Given) -> None:
+    for task in dashboard.tasks.all():
+        task.dismissed |= task.id == given.number("id")
 
 
 _ROUTES: dict[str, Handler] = {
@@ -55,7 +55,7 @@ _ROUTES: dict[str, Handler] = {
     "POST connect": targets_page.connect,
     "GET cost": cost_page.cost,
     "POST kill-all": cost_page.kill_all,
-    "GET errands": _errands,
+    "GET errands": _tasks,
     "POST errands/{id}/dismiss": _dismiss,
 }
 
@@ -75,10 +75,10 @@ def _fields(body: bytes) -> dict[str, Any]:
     return fields
 
 
-def _answer(handler: Handler, desk: Desk, request: Request, body: bytes) -> Response:
+def _answer(handler: Handler, dashboard: Dashboard, request: Request, body: bytes) -> Response:
     try:
         value = handler(
-            desk, Given({**request.query_params, **_fields(body), **request.path_params})
+            dashboard, Given({**request.query_params, **_fields(body), **request.path_params})
         )
         return value if isinstance(value, Response) else _json(value)
     except NotYet:
@@ -89,17 +89,19 @@ def _answer(handler: Handler, desk: Desk, request: Request, body: bytes) -> Resp
         return _json({"error": explained(error)}, status)
 
 
-def _route(desk: Desk, line: str, handler: Handler) -> Route:
+def _route(dashboard: Dashboard, line: str, handler: Handler) -> Route:
     async def endpoint(request: Request) -> Response:
-        return await run_in_threadpool(_answer, handler, desk, request, await request.body())
+        return await run_in_threadpool(_answer, handler, dashboard, request, await request.body())
 
     method, path = line.split()
     return Route(f"/api/{path}", endpoint, methods=[method])
 
 
-def application(desk: Desk) -> Starlette:
+def application(dashboard: Dashboard) -> Starlette:
     # Installers may make each file of a package a link into their cache.
     pages = StaticFiles(
         directory=Path(__file__).with_name("static"), html=True, follow_symlink=True
     )
-    return Starlette(routes=[*(_route(desk, *row) for row in _ROUTES.items()), Mount("/", pages)])
+    return Starlette(
+        routes=[*(_route(dashboard, *row) for row in _ROUTES.items()), Mount("/", pages)]
+    )

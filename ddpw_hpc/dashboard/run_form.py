@@ -13,12 +13,12 @@ from ..spec.errors import DdpwError, UnschedulableError
 from ..spec.jobspec import JobSpec, Kind
 from ..spec.platform import summary
 from ..spec.site import CLOUD, LOCAL, REMOTE, SLURM
-from .background_tasks import Errand
-from .state import Desk, Given
+from .background_tasks import BackgroundTask
+from .state import Dashboard, Given
 
 
-def choices(desk: Desk, _: Given) -> dict[str, Any]:
-    configured = desk.config()
+def choices(dashboard: Dashboard, _: Given) -> dict[str, Any]:
+    configured = dashboard.config()
     targets = [LOCAL, SLURM, *configured.targets, *[REMOTE] * bool(configured.pool())]
     targets += [*configured.credentials, *[CLOUD] * bool(configured.credentials)]
     return {
@@ -42,18 +42,18 @@ def _command(text: str) -> tuple[Kind, list[str]]:
     return "module" if first == "-m" else "script" if first.endswith(".py") else "command", words
 
 
-def _spec(desk: Desk, given: Given) -> JobSpec:
+def _spec(dashboard: Dashboard, given: Given) -> JobSpec:
     kind, words = _command(given.text("command"))
     flags: dict[str, Any] = {flag: given.text(flag).strip() or None for flag in SINGLE}
     platform = platform_from(flags | {flag: given.lines(flag) for flag in REPEATED})
     if kind == "script" and isinstance(platform.source, bool) and not os.path.isfile(words[0]):
         raise DdpwError(f"There is no script {words[0]} in {os.getcwd()}.")
     platform = platform.replace(detach=True) if given.flag("detach") else platform
-    return JobSpec(platform, kind, command=tuple(words), client=desk.client)
+    return JobSpec(platform, kind, command=tuple(words), client=dashboard.client)
 
 
-def plan(desk: Desk, given: Given) -> dict[str, Any]:
-    spec = _spec(desk, given)
+def plan(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    spec = _spec(dashboard, given)
     request, rows = job_request.check(spec), dry_run.plan(spec)
     platform, is_rented = request.spec.platform, request.kind.rented
     if not any(row["fits"] for row in rows) and platform.on_unschedulable != "queue":
@@ -71,16 +71,16 @@ def plan(desk: Desk, given: Given) -> dict[str, Any]:
     }
 
 
-def start(desk: Desk, given: Given) -> Errand:
-    spec = _spec(desk, given)
+def start(dashboard: Dashboard, given: Given) -> BackgroundTask:
+    spec = _spec(dashboard, given)
 
-    def work(errand: Errand) -> str:
+    def work(task: BackgroundTask) -> str:
         request = job_request.check(spec)
         if request.kind.rented:
             if not given.flag("may_rent"):
                 raise DdpwError("The job would now need a rented box. Look at its plan again.")
-            errand.message = "Renting a box takes minutes. You may leave this page."
-        errand.job = submission.carry_out(request).id
-        return f"Job {errand.job} is submitted."
+            task.message = "Renting a box takes minutes. You may leave this page."
+        task.job = submission.carry_out(request).id
+        return f"Job {task.job} is submitted."
 
-    return desk.errands.start(f"Starting {spec.name}", work, once=False)
+    return dashboard.tasks.start(f"Starting {spec.name}", work, once=False)

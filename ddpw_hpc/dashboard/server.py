@@ -19,8 +19,8 @@ from ..spec.messages import say
 from ..spec.platform import Platform
 from ..transport import prompts
 from . import access_link, routes
-from .auth import Guard
-from .state import Desk
+from .auth import Authentication
+from .state import Dashboard
 
 
 def _listen(port: int) -> socket.socket:
@@ -36,10 +36,10 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def _log_in(desk: Desk) -> None:
+def _log_in(dashboard: Dashboard) -> None:
     """Now, while somebody is at the terminal. A page's request must never wait for a password."""
     with suppress(DdpwError):  # The pages will say what is wrong.
-        configured = desk.config()
+        configured = dashboard.config()
         names = [name for name, target in configured.targets.items() if "host" in target]
         if names and prompts.possible():
             say(f"connecting to {', '.join(names)}.")
@@ -57,10 +57,10 @@ def _leave(number: int, _: object) -> None:
 
 def serve(client: Client, port: int = 0, *, browse: bool | None = None) -> None:
     """Call it on the main thread. `browse`: by default, where there is a desktop."""
-    desk, listener, token = Desk(client), _listen(port), secrets.token_urlsafe(24)
-    _log_in(desk)
+    dashboard, listener, token = Dashboard(client), _listen(port), secrets.token_urlsafe(24)
+    _log_in(dashboard)
     settings = uvicorn.Config(
-        Guard(routes.application(desk), token),
+        Authentication(routes.application(dashboard), token),
         access_log=False,  # Each path holds the token.
         log_level="error",
         lifespan="off",
@@ -79,10 +79,10 @@ def serve(client: Client, port: int = 0, *, browse: bool | None = None) -> None:
     browse = access_link.has_desktop() if browse is None else browse
     thread.start()
     try:
-        with access_link.handed_over(desk.home, port, link, browse=browse):
+        with access_link.handed_over(dashboard.home, port, link, browse=browse):
             while thread.is_alive():
                 thread.join(1)  # A signal that reaches another thread does not wake this one.
     finally:
         server.should_exit = True
-        desk.errands.close()
+        dashboard.tasks.close()
     raise DdpwError("The dashboard's server has stopped by itself.")

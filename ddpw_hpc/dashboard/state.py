@@ -13,8 +13,8 @@ from ..control.reports.gpu_hours import GpuHours
 from ..spec.errors import DdpwError, JobNotFoundError
 from ..store.folder import JobFolder
 from ..store.home import Home
-from .background_tasks import Errands
-from .cache import Shared
+from .background_tasks import BackgroundTasks
+from .cache import Cache
 from .results import Results
 
 INTERVAL = 1.0
@@ -51,11 +51,11 @@ class Given:
         return self.values.get(name) is True
 
 
-class Desk:
+class Dashboard:
     def __init__(self, client: Client) -> None:
         self.client, self.home = client, Home(client.home)
-        self.shared = Shared()
-        self.errands = Errands(self.shared.expire)
+        self.shared = Cache()
+        self.tasks = BackgroundTasks(self.shared.expire)
         self.gpu_hours, self.results = GpuHours(self.home), Results()
 
     def config(self) -> Config:

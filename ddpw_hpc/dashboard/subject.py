@@ -8,7 +8,7 @@ from pathlib import Path
 from ..control.monitor.results import attempt_of
 from ..store.folder import Attempt, JobFolder
 from ..store.trials import Trials
-from .state import Desk, Given, NotFound
+from .state import Dashboard, Given, NotFound
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Subject:
     trial: int | None
 
     @staticmethod
-    def of(desk: Desk, given: Given) -> Subject:
-        job, trial = desk.job(given), given.number("trial")
+    def of(dashboard: Dashboard, given: Given) -> Subject:
+        job, trial = dashboard.job(given), given.number("trial")
         if trial is not None and not (job.manifest.sweep and trial < job.manifest.sweep.count):
             raise NotFound(f"{job.id} has no trial {trial}.")
         return Subject(job, trial)

@@ -12,7 +12,7 @@ from ..control.trial import end_of
 from ..store.folder import JobFolder
 from ..store.trials import read_parameters
 from .cache import NotYet
-from .state import INTERVAL, Desk, Given, NotFound
+from .state import INTERVAL, Dashboard, Given, NotFound
 
 _PAGE, _MOST_POINTS, _MOST_COLOURS = 100, 2000, 8
 Row = dict[str, Any]
@@ -32,15 +32,17 @@ def _without_results(job: JobFolder) -> list[Row]:
     ]
 
 
-def _rows(desk: Desk, job: JobFolder) -> tuple[list[Row], int]:
+def _rows(dashboard: Dashboard, job: JobFolder) -> tuple[list[Row], int]:
     """And how many of their results have yet to be read."""
     if not job.manifest.sweep:
         raise NotFound(f"{job.id} is a single job, which has no trials.")
-    rows = desk.shared.get(("trials", job), INTERVAL, lambda: _without_results(job))
+    rows = dashboard.shared.get(("trials", job), INTERVAL, lambda: _without_results(job))
     completed = [row["index"] for row in rows if row["state"] == "completed"]
     with suppress(NotYet):
-        desk.shared.get(("results", job), INTERVAL / 2, lambda: desk.results.load(job, completed))
-    known = dict(desk.results.of(job))
+        dashboard.shared.get(
+            ("results", job), INTERVAL / 2, lambda: dashboard.results.load(job, completed)
+        )
+    known = dict(dashboard.results.of(job))
     whole = (
         row | {"result": one.value, "error": one.problem} if (one := known.get(index)) else row
         for index, row in enumerate(rows)
@@ -80,8 +82,8 @@ def _plot(rows: list[Row], columns: list[str], given: Given) -> dict[str, Any]:
     }
 
 
-def table(desk: Desk, given: Given) -> dict[str, Any]:
-    rows, unread = _rows(desk, desk.job(given))
+def table(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    rows, unread = _rows(dashboard, dashboard.job(given))
     columns, offset = sweep_table.columns(rows), given.number("offset") or 0
     # A result's column appears only with its first value.
     sort = given.text("sort") if given.text("sort").removeprefix("-") in columns else "trial"

@@ -12,7 +12,7 @@ from ..machine import gpu_matching
 from ..spec.credential import OPTIONS
 from ..spec.errors import PlatformError
 from ..targets.probe import Node, Probe
-from .state import Desk, Given
+from .state import Dashboard, Given
 
 _INTERVAL = 15.0
 
@@ -47,14 +47,14 @@ def _target(row: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def targets(desk: Desk, _: Given) -> list[dict[str, Any]]:
-    return desk.shared.get(
-        "targets", _INTERVAL, lambda: list(map(_target, ssh_targets.listing(desk.config())))
+def targets(dashboard: Dashboard, _: Given) -> list[dict[str, Any]]:
+    return dashboard.shared.get(
+        "targets", _INTERVAL, lambda: list(map(_target, ssh_targets.listing(dashboard.config())))
     )
 
 
-def providers(desk: Desk, _: Given) -> dict[str, Any]:
-    connected = desk.config().credentials.values()
+def providers(dashboard: Dashboard, _: Given) -> dict[str, Any]:
+    connected = dashboard.config().credentials.values()
     return {
         "options": {provider: list(options) for provider, options in OPTIONS.items()},
         "connected": [
@@ -64,10 +64,10 @@ def providers(desk: Desk, _: Given) -> dict[str, Any]:
     }
 
 
-def connect(desk: Desk, given: Given) -> dict[str, str]:
+def connect(dashboard: Dashboard, given: Given) -> dict[str, str]:
     lines = [line.partition("=") for line in given.lines("options")]
     if not all(equals for _, equals, _ in lines):
         raise PlatformError("Each line of the options is KEY=VALUE.")
     options = {key.strip(): value.strip() for key, _, value in lines}
     provider, name, reference = (given.text(k).strip() for k in ("provider", "name", "secret_ref"))
-    return {"name": accounts.connect(desk.config(), provider, name, reference, options)}
+    return {"name": accounts.connect(dashboard.config(), provider, name, reference, options)}

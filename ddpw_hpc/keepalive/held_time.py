@@ -16,7 +16,7 @@ from .keeper import Keeper
 _WRITE_EVERY = 10.0
 
 
-class Tally:
+class HeldTime:
     """One record, however often GPUs are held and let go."""
 
     def __init__(self, launch: Launch, *, in_task: bool) -> None:

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from ..machine import slurm_job
 from ..machine.exits import EXIT_REQUEUE
 from ..spec.errors import DdpwError
-from .common.metrics_writer import Recorder
+from .common.metrics_writer import MetricsWriter
 from .common.stop_board import Board
 
 if TYPE_CHECKING:
-    from .common.gpu_holder import Holder
+    from .common.gpu_holder import GpuHolder
 
 
 class Requeue(SystemExit):
@@ -43,9 +43,9 @@ class Context:
         """A folder that is kept across attempts."""
         board = variables.get("DDPW_BOARD")
         self._board = Board(board) if board else None
-        self._holder: Holder | None = None
+        self._holder: GpuHolder | None = None
         job = None if "DDPW_TRIAL" in variables else variables.get("DDPW_JOB_DIR")
-        self._recorder = Recorder(job, self.output_dir.parent, self.global_rank)
+        self._recorder = MetricsWriter(job, self.output_dir.parent, self.global_rank)
 
     def should_stop(self) -> bool:
         """Whether to save and `requeue()` now: a time limit is near, or the job is preempted.
@@ -66,9 +66,9 @@ class Context:
 
     def keep_alive(self, **options: Any) -> AbstractContextManager[None]:
         """Hold this rank's GPU during a `with` block. `options` are KeepAlive's."""
-        from .common.gpu_holder import Holder
+        from .common.gpu_holder import GpuHolder
 
-        self._holder = self._holder or Holder(self.device, self.local_rank, self._board)
+        self._holder = self._holder or GpuHolder(self.device, self.local_rank, self._board)
         return self._holder.holding(options)
 
     def requeue(self) -> NoReturn:

@@ -50,9 +50,9 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
 def serve(launch: Launch, run: Run, attempt: Attempt, index: int) -> int:
     """Be the agent of one node."""
     from .agent.agent import Agent
-    from .agent.sweep_agent import Sweeper
+    from .agent.sweep_agent import SweepAgent
 
-    return (Sweeper if launch.job.manifest.sweep else Agent)(launch, run, attempt, index).serve()
+    return (SweepAgent if launch.job.manifest.sweep else Agent)(launch, run, attempt, index).serve()
 
 
 def main() -> None:

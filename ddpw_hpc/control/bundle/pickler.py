@@ -69,7 +69,7 @@ def _depth(obj: Any) -> int | None:
     return None
 
 
-class Packer:
+class TaskPickler:
     """Writes pickles, and notes what they refer to."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -198,9 +198,9 @@ class Packer:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: Any, packer: Packer) -> None:
+    def __init__(self, file: Any, pickler: TaskPickler) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._packer = packer
+        self._packer = pickler
 
     def reducer_override(self, obj: Any) -> Any:
         reduced = self._packer.note(obj)

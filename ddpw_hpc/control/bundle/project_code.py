@@ -22,7 +22,7 @@ from ...store.home import Home
 from ...store.pickles import MAIN_NAMES
 from ...store.schema import Code
 from . import import_scan
-from .pickler import Packer
+from .pickler import TaskPickler
 from .used_globals import project_module
 
 _INTERPRETER = re.compile(
@@ -43,20 +43,23 @@ def _added_paths() -> list[str]:
     return list(dict.fromkeys(path for path in own if os.path.exists(path)))
 
 
-def for_function(spec: JobSpec, packer: Packer, home: Home, *, away: bool) -> Code:
-    script, search_path = packer.script, _added_paths()
+def for_function(spec: JobSpec, pickler: TaskPickler, home: Home, *, away: bool) -> Code:
+    script, search_path = pickler.script, _added_paths()
     loaded = {
-        name: project_module(name) for name in sorted(packer.modules) if name not in MAIN_NAMES
+        name: project_module(name) for name in sorted(pickler.modules) if name not in MAIN_NAMES
     }
     files = {name: os.path.abspath(m.__file__ or "") for name, m in loaded.items() if m}
-    main_file = script.file if packer.needs_script else None
-    entry_file = files.get(packer.entry.__module__)
+    main_file = script.file if pickler.needs_script else None
+    entry_file = files.get(pickler.entry.__module__)
     if main_file:
         start = (script.name or "__main__", Path(main_file))
     else:
-        start = (packer.entry.__module__, Path(entry_file)) if entry_file else None  # type: ignore[assignment]
+        start = (pickler.entry.__module__, Path(entry_file)) if entry_file else None  # type: ignore[assignment]
     found = import_scan.scan(
-        search_path, script=start, modules=packer.modules - {*MAIN_NAMES}, names=packer.identifiers
+        search_path,
+        script=start,
+        modules=pickler.modules - {*MAIN_NAMES},
+        names=pickler.identifiers,
     )
     if spec.kind == "wrapper" and spec.platform.ipc_groups is not None:
         found.libraries.add("torch")
@@ -66,7 +69,7 @@ def for_function(spec: JobSpec, packer: Packer, home: Home, *, away: bool) -> Co
         main_file=main_file,
         main_module=script.name if main_file and script.name != "__main__" else None,
         module_files=files,
-        python=python_version() if packer.has_bytecode else None,
+        python=python_version() if pickler.has_bytecode else None,
     )
     own_script = script.file if script.file and not is_installed(script.file) else None
     is_tool = own_script and Path(own_script).parent == Path(sys.executable).parent

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from ...node.payload import Payload
 from ...spec.errors import DdpwError
-from .pickler import Packer
+from .pickler import TaskPickler
 
 MAX_TRIALS = 1_000_000
 
@@ -69,15 +69,17 @@ def _label(value: Any) -> Any:
 
 
 def packed(
-    calls: list[Call], function: Callable[..., Any] | None, packer: Packer
+    calls: list[Call], function: Callable[..., Any] | None, pickler: TaskPickler
 ) -> Iterator[tuple[dict[str, Any], bytes]]:
     names = _positional_names(function)
     for index, (args, kwargs) in enumerate(calls):
         buffer = io.BytesIO()
         try:
-            packer.pickler(buffer).dump((args, kwargs))
+            pickler.pickler(buffer).dump((args, kwargs))
         except Exception as error:
-            raise packer.blame(Payload(print, args, kwargs), error, f" of trial {index}") from error
+            raise pickler.blame(
+                Payload(print, args, kwargs), error, f" of trial {index}"
+            ) from error
         labels = {
             names[i] if i < len(names) else f"arg{i + 1}": value for i, value in enumerate(args)
         }

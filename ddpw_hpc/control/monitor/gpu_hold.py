@@ -86,7 +86,7 @@ class Wait:
 
         Otherwise return the reason, which is empty once `max_duration` has passed.
         """
-        from ...keepalive.held_time import Tally
+        from ...keepalive.held_time import HeldTime
         from ...keepalive.keeper import Keeper, refusal
         from ...machine import gpus
 
@@ -105,7 +105,7 @@ class Wait:
             settings = dataclasses.replace(settings, max_duration=left)
         keeper = Keeper(settings)
         self._deadline = time.monotonic() + (settings.max_duration or math.inf)
-        self._stack.enter_context(Tally(job.current(), in_task=False).counting(keeper))
+        self._stack.enter_context(HeldTime(job.current(), in_task=False).counting(keeper))
         self._stack.enter_context(keeper)
         return None
 

@@ -1,4 +1,4 @@
-"""Jobs at a glance, for the live view and for notebooks."""
+"""A short overview of each job, for `ddpw top` and for notebooks."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ _RESCAN = 60.0
 
 
 @dataclass(frozen=True)
-class Glance:
+class Overview:
     job: Summary
     use: str = ""
     metric: str = ""
 
 
-def glance(job: JobFolder) -> Glance:
+def overview_of(job: JobFolder) -> Overview:
     row = summaries.summary(job)
     with suppress(DdpwError):
         # Those of an ended job are not worth a connection.
         found = metrics.of(job, blocks=8, fetch=not row.state.is_final)
         name = next((name for name in found if "loss" in name), next(iter(found), None))
         line = next(metrics.lines({name: found[name]})).strip() if name else ""
-        return Glance(row, _use(job), line)
-    return Glance(row)
+        return Overview(row, _use(job), line)
+    return Overview(row)
 
 
 def _use(job: JobFolder) -> str:
@@ -55,7 +55,7 @@ class Watch:
         self._home, self._due = home, 0.0
         self._open: list[JobFolder] = []
 
-    def look(self, ended: int) -> list[Glance]:
+    def look(self, ended: int) -> list[Overview]:
         newest = list(itertools.islice(self._home.jobs(), ended + len(self._open) + 50))
         if is_due := time.monotonic() >= self._due:
             self._due = time.monotonic() + _RESCAN
@@ -63,7 +63,7 @@ class Watch:
         self._open = [job for job in known if _is_open(job)]
         others = [job for job in newest if job not in self._open][:ended]
         downloads.look_ahead(self._open)
-        return sorted(map(glance, [*self._open, *others]), key=lambda g: g.job.state.is_final)
+        return sorted(map(overview_of, [*self._open, *others]), key=lambda g: g.job.state.is_final)
 
 
 def _is_open(job: JobFolder) -> bool:
@@ -72,7 +72,7 @@ def _is_open(job: JobFolder) -> bool:
 
 
 def as_html(kind: str, job: JobFolder) -> str:
-    seen = glance(job)
+    seen = overview_of(job)
     row = seen.job
     rows = {
         "state": row.state,

@@ -20,7 +20,7 @@ from ...store.home import remove
 from ...store.schema import Submission, SweepPlan
 from ...targets import target_named, target_of
 from ..bundle import project_code
-from ..bundle.pickler import Packer
+from ..bundle.pickler import TaskPickler
 from ..bundle.secret_check import check_secrets
 from ..bundle.sweep_spec import SweepSpec, packed
 from ..monitor import gpu_hold, wandb_link
@@ -70,17 +70,17 @@ def _plan(request: Request, sweep: SweepSpec) -> SweepPlan:
 
 def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     spec, home, sweep = request.spec, request.store, request.sweep
-    plan, packer = _plan(request, sweep) if sweep else None, Packer(spec.function or print)
+    plan, pickler = _plan(request, sweep) if sweep else None, TaskPickler(spec.function or print)
     away = request.places is not None
     if sweep:
-        trials.write_arguments(job, packed(sweep.calls, spec.function, packer))
+        trials.write_arguments(job, packed(sweep.calls, spec.function, pickler))
     if spec.function is None:
         code = project_code.for_command(spec, home, away=away)
     else:
         upon_finish = spec.platform.upon_finish if finish_on_node else None
         with records.replacing(job.payload) as file:
-            packer.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
-        code = project_code.for_function(spec, packer, home, away=away)
+            pickler.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
+        code = project_code.for_function(spec, pickler, home, away=away)
     with records.writing(job.checkpoints):
         job.checkpoints.mkdir()
     manifest = job_request.describe(request, job.id, code, "" if away else runtime.freeze(home))

@@ -20,8 +20,8 @@ from ..common import rendezvous, stacks
 from ..common.stop_board import Board
 from .hang_watch import HangWatch
 from .node_state import Node
-from .rank_process import Child
-from .stop_agreement import Agreement
+from .rank_process import RankProcess
+from .stop_agreement import StopAgreement
 
 # Between SIGTERM and SIGKILL. With a second to spread the word, all nodes stop within 10 s.
 _GRACE = 4.0
@@ -34,11 +34,11 @@ class Gang:
         self._node, self._stage, self._trial = node, stage, trial
         self._platform = platform = node.launch.job.platform
         self._board = Board.create(platform.n_procs_per_node)
-        self._agreement = Agreement(self._board, stage, node.index, platform.n_nodes)
+        self._agreement = StopAgreement(self._board, stage, node.index, platform.n_nodes)
         self._hangs = platform.hang_timeout and HangWatch(
             platform.hang_timeout, stage, node.index, platform.n_nodes
         )
-        self._children: list[Child] = []
+        self._children: list[RankProcess] = []
         self._store: int | None = None
         self._own_failure: Failure | None = None
         self._forked = time.monotonic()
@@ -80,9 +80,9 @@ class Gang:
                     signal.signal(number, signal.SIG_IGN)  # Slurm's warnings reach every process.
                 rendezvous.serve_store(node.port)
         for rank in range(node.index * size, (node.index + 1) * size):
-            self._children.append(Child(node, self._stage, self._board, rank, self._trial))
+            self._children.append(RankProcess(node, self._stage, self._board, rank, self._trial))
 
-    def _running(self) -> list[Child]:
+    def _running(self) -> list[RankProcess]:
         return [child for child in self._children if child.code is None]
 
     def _is_active(self) -> bool:

@@ -21,7 +21,7 @@ from ..rank.log_writer import Log, log_paths
 from .node_state import Node
 
 
-class Child:
+class RankProcess:
     def __init__(
         self,
         node: Node,

@@ -24,7 +24,7 @@ from ..rank.rank_variables import Master
 from . import ray_process
 from .gang import Gang
 from .node_state import Node
-from .rank_process import Child
+from .rank_process import RankProcess
 from .ray_process import RayNode
 
 _START_TIMEOUT = 300.0
@@ -126,4 +126,4 @@ class RayGang(Gang):
         master = Master(rendezvous.LOOPBACK, self._task_port.getsockname()[1])
         node, self._forked = dataclasses.replace(self._node, master=master), time.monotonic()
         extra = marked(ray_process.settings(self._head), "RAY", also=["RAY_AUTH_TOKEN"])
-        self._children.append(Child(node, self._stage, self._board, 0, self._trial, extra))
+        self._children.append(RankProcess(node, self._stage, self._board, 0, self._trial, extra))

@@ -7,7 +7,7 @@ from ...store.schema import Count
 from ..common.stop_board import Board
 
 
-class Agreement:
+class StopAgreement:
     def __init__(self, board: Board, stage: Attempt, node: int, n_nodes: int) -> None:
         self._board, self._stage, self._node, self._n_nodes = board, stage, node, n_nodes
         self._calls: int | None = None

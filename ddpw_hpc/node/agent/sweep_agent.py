@@ -27,7 +27,7 @@ _SCAFFOLDING = ("done-", "calls-", "pulse-", "ray-", "rendezvous", ABORT)
 _SAFETY = 1.2
 
 
-class Sweeper(Agent):
+class SweepAgent(Agent):
     """The first node claims trials and records them. The others run what it announces."""
 
     def work(self) -> Done:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...keepalive.held_time import Tally
+from ...keepalive.held_time import HeldTime
 from ...keepalive.keeper import Keeper, forbidden_in_job
 from ...spec.errors import ArgumentTypeError
 from ...spec.keep_alive import KeepAlive
@@ -19,11 +19,11 @@ from ...store.folder import JobFolder
 from .stop_board import Board
 
 
-class Holder:
+class GpuHolder:
     def __init__(self, device: str, local_rank: int, board: Board | None) -> None:
         self._job = JobFolder(Path(os.environ["DDPW_JOB_DIR"]))
         self._device, self._local_rank, self._board = device, local_rank, board
-        self._tally = Tally(self._job.current(), in_task=True)
+        self._tally = HeldTime(self._job.current(), in_task=True)
         self._say_once, self._is_holding = functools.cache(say), False
 
     @contextmanager

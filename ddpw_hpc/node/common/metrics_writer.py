@@ -24,7 +24,7 @@ def _number(name: str, value: Any) -> float:
         ) from None
 
 
-class Recorder:
+class MetricsWriter:
     def __init__(self, job: str | None, stage: Path, rank: int) -> None:
         self._job, self._path = job, metrics.path_of(stage, rank)
         self._step: float | None = None

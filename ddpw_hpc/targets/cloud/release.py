@@ -91,8 +91,10 @@ def _collect(
         for kinds in _IN_ORDER:
             while True:
                 seen = mirrors.look([launch], fresh=False, kinds=kinds)[launch.path]
-                sights = [sight for sight in seen if sight.place in places]
-                if error := next((sight.error for sight in sights if sight.error), None):
+                observations = [observation for observation in seen if observation.place in places]
+                if error := next(
+                    (observation.error for observation in observations if observation.error), None
+                ):
                     failing_since = min(failing_since, time.time())
                     if is_gone(lease):
                         return "The box was gone."
@@ -104,7 +106,7 @@ def _collect(
                         session_of(place).close()
                     time.sleep(lease.intent.credential.poll_interval)
                 elif (
-                    all(s.settled or not s.present for s in sights)
+                    all(s.settled or not s.present for s in observations)
                     or time.time() > start + _SETTLING
                 ):
                     break

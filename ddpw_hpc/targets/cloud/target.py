@@ -108,10 +108,14 @@ def _forced_end(leases: list[Lease]) -> End | None:
 
 def _own_end(lease: Lease, launch: Launch) -> End | None:
     places = [place for place in release.places_on(lease, launch) if not launch.retired(place)]
-    sights = [sight for sight in mirrors.last_sights(launch) if sight.place in places]
-    if sights and all(sight.report.end for sight in sights):
-        return sights[0].report.end
-    if not any(sight.error for sight in sights):
+    observations = [
+        observation
+        for observation in mirrors.last_observations(launch)
+        if observation.place in places
+    ]
+    if observations and all(observation.report.end for observation in observations):
+        return observations[0].report.end
+    if not any(observation.error for observation in observations):
         _silent.pop(lease.path, None)
         return None
     now, credential = time.monotonic(), lease.intent.credential

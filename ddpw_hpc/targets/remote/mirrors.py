@@ -25,7 +25,7 @@ _LEAST_INTERVAL = 0.2
 
 
 @dataclass(frozen=True)
-class Sight:
+class Observation:
     """What one machine said of a job."""
 
     place: Place
@@ -39,7 +39,7 @@ class Sight:
 
 @dataclass
 class _Watch:
-    sights: list[Sight] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
     kinds: frozenset[str] = frozenset()
     """What the last look brought along."""
     stale_at: float = 0
@@ -56,12 +56,12 @@ def forget(launch: Launch) -> None:
     watch.stale_at, watch.unread = 0, False
 
 
-def sights(launch: Launch, *, fresh: bool) -> list[Sight]:
+def observations(launch: Launch, *, fresh: bool) -> list[Observation]:
     watch = _watches[launch.path]
     if not watch.unread and time.monotonic() >= watch.stale_at:
         look([launch], fresh=fresh)
     watch.unread = False
-    return watch.sights
+    return watch.observations
 
 
 def look_ahead(jobs: Iterable[JobFolder], *, fresh: bool) -> None:
@@ -73,30 +73,30 @@ def look_ahead(jobs: Iterable[JobFolder], *, fresh: bool) -> None:
         _watches[launch.path].unread = True
 
 
-def last_sights(launch: Launch) -> list[Sight]:
-    return _watches[launch.path].sights
+def last_observations(launch: Launch) -> list[Observation]:
+    return _watches[launch.path].observations
 
 
 def look(
     launches: list[Launch], *, fresh: bool, kinds: Iterable[str] = ()
-) -> dict[Path, list[Sight]]:
+) -> dict[Path, list[Observation]]:
     """By launch. Another thread's look may bring other kinds of files than this one."""
     with ExitStack() as stack:  # So that an older record cannot overtake a newer one.
         for path in sorted({launch.job.path for launch in launches}):
             stack.enter_context(mirror.locked(path, "mirror"))
         _look(launches, fresh, kinds)
-        return {launch.path: last_sights(launch) for launch in launches}
+        return {launch.path: last_observations(launch) for launch in launches}
 
 
 def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str]) -> None:
     asked: defaultdict[Session, list[tuple[Launch, Place]]] = defaultdict(list)
-    seen: defaultdict[Path, list[Sight]] = defaultdict(list)
+    seen: defaultdict[Path, list[Observation]] = defaultdict(list)
     for launch in launches:
         watch = _watches[launch.path]
         watch.kinds = frozenset([*kinds, *[LOGS] * watch.following])
         for place in launch.job.places():
             if retired := launch.retired(place):
-                seen[launch.path].append(Sight(place, Report.of(retired.end), settled=True))
+                seen[launch.path].append(Observation(place, Report.of(retired.end), settled=True))
             else:
                 asked[session_of(place)].append((launch, place))
     start = time.monotonic()
@@ -106,15 +106,15 @@ def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str]) -> None:
     for parts, reply in zip(asked.values(), replies, strict=True):
         for index, (launch, place) in enumerate(parts):
             answer = reply if isinstance(reply, DdpwError) else reply[index]
-            seen[launch.path].append(_sight(place, answer))
+            seen[launch.path].append(_observation(place, answer))
     took = time.monotonic() - start
     for launch in launches:
         watch = _watches[launch.path]
-        watch.sights = sorted(
+        watch.observations = sorted(
             seen[launch.path], key=lambda s: s.place.part.index if s.place.part else 0
         )
         watch.stale_at = time.monotonic() + min(max(_LEAST_INTERVAL, took), 2)
-        if watch.sights and all(sight.settled for sight in watch.sights):
+        if watch.observations and all(observation.settled for observation in watch.observations):
             for kind in watch.kinds:
                 records.mark(launch.path / f".has-{kind}")
 
@@ -138,15 +138,15 @@ def _ask(session: Session, parts: list[tuple[Launch, Place]], fresh: bool) -> li
     return answers
 
 
-def _sight(place: Place, answer: dict[str, Any] | DdpwError | None) -> Sight:
+def _observation(place: Place, answer: dict[str, Any] | DdpwError | None) -> Observation:
     if answer is None:
-        return Sight(place, Report(State.PENDING, "It is being submitted."), present=False)
+        return Observation(place, Report(State.PENDING, "It is being submitted."), present=False)
     if isinstance(answer, DdpwError) or "error" in answer:
         error = answer if isinstance(answer, DdpwError) else DdpwError(answer["error"])
-        return Sight(place, Report(State.UNKNOWN, str(error)), error)
+        return Observation(place, Report(State.UNKNOWN, str(error)), error)
     end = answer["end"] and records.decode(answer["end"], End)
     report = Report(State(answer["state"]), answer["detail"], end, answer["stalled"])
-    return Sight(place, report, settled=answer["settled"])
+    return Observation(place, report, settled=answer["settled"])
 
 
 def follow(launch: Launch) -> None:
@@ -164,7 +164,9 @@ def bring(launch: Launch, kind: str) -> DdpwError | None:
     watch = _watches[launch.path]
     if kind not in GROWING or kind not in watch.kinds or time.monotonic() >= watch.stale_at:
         look([launch], fresh=False, kinds=[kind])
-    for sight in watch.sights:
-        if not sight.present and launch.handle():
-            return DdpwError(f"The job's folder on {sight.place.target} has been removed.")
-    return next((sight.error for sight in watch.sights if sight.error), None)
+    for observation in watch.observations:
+        if not observation.present and launch.handle():
+            return DdpwError(f"The job's folder on {observation.place.target} has been removed.")
+    return next(
+        (observation.error for observation in watch.observations if observation.error), None
+    )

@@ -15,18 +15,20 @@ from ...store.folder import Launch
 from .. import host
 from ..protocol import Report
 from . import mirrors
-from .mirrors import Sight
+from .mirrors import Observation
 from .places import ask, on_each, reference, secrets_here, session_of
 
 _BETWEEN_TRIES = 1.0
 _refusals: dict[Path, tuple[float, str]] = {}
 
 
-def poll(launch: Launch, sights: list[Sight]) -> Report:
-    silent = next((sight.report for sight in sights if sight.error), None)
-    if stopped := next((sight.report for sight in sights if sight.report.end), None):
+def poll(launch: Launch, observations: list[Observation]) -> Report:
+    silent = next((observation.report for observation in observations if observation.error), None)
+    if stopped := next(
+        (observation.report for observation in observations if observation.report.end), None
+    ):
         return stopped
-    if any(sight.report.state is State.RUNNING for sight in sights):
+    if any(observation.report.state is State.RUNNING for observation in observations):
         return Report(State.RUNNING, silent.detail if silent else "")
     if last := launch.last_attempt():
         evidence = verdict.gather(launch.job, launch, last)
@@ -35,7 +37,7 @@ def poll(launch: Launch, sights: list[Sight]) -> Report:
             return silent
         if final := host.final_end(launch, last.end() or last.conclude(verdict.judge(evidence))):
             end = dataclasses.asdict(final)
-            reachable = [sight.place for sight in sights if not sight.error]
+            reachable = [observation.place for observation in observations if not observation.error]
             on_each(reachable, lambda p: ask(launch.job, p, "close", launch=launch.number, end=end))
             return Report.of(final)
     return silent or start_attempt(launch)

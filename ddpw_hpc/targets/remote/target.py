@@ -16,7 +16,7 @@ from ...store.folder import Launch
 from ...store.schema import End, Failure, Handle, Place
 from ..protocol import Report, Target, never_arrived
 from . import delivery, mirrors, multi_host
-from .mirrors import Sight
+from .mirrors import Observation
 from .places import ask, on_all, on_each, secrets_here
 
 
@@ -54,10 +54,10 @@ class Remote(Target):
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
         if end := launch.end():
             return Report.of(end)
-        sights = mirrors.sights(launch, fresh=fresh)
-        reports = [self._attend(launch, sight) for sight in sights]
-        if _spans(launch) and all(sight.present for sight in sights):
-            return multi_host.poll(launch, sights)
+        observations = mirrors.observations(launch, fresh=fresh)
+        reports = [self._attend(launch, observation) for observation in observations]
+        if _spans(launch) and all(observation.present for observation in observations):
+            return multi_host.poll(launch, observations)
         if len(reports) == 1:
             return reports[0]
         if launch.job.manifest.sweep and (end := sweep_ends.finished(launch)):
@@ -68,23 +68,25 @@ class Remote(Target):
         state = next(s for s in _TELLING if any(report.state is s for report in going))
         return Report(state, " ".join(dict.fromkeys(r.detail for r in going if r.detail)))
 
-    def _attend(self, launch: Launch, sight: Sight) -> Report:
+    def _attend(self, launch: Launch, observation: Observation) -> Report:
         """Do for one machine what only a caller can."""
         is_ours = processes.is_this_process(launch.submission.caller)
-        if sight.report.stalled or (not sight.present and is_ours and not launch.handle()):
+        if observation.report.stalled or (
+            not observation.present and is_ours and not launch.handle()
+        ):
             try:
-                _start(launch, sight.place)
+                _start(launch, observation.place)
                 mirrors.forget(launch)
             except DdpwError as error:
-                if sight.present or isinstance(error, UnreachableError):
+                if observation.present or isinstance(error, UnreachableError):
                     return Report(State.PENDING, f"It cannot be started again now: {error}")
                 return Report.of(End("failed", Failure("start", str(error))))
-        elif not sight.present and launch.handle():
-            message = f"The job's folder on {sight.place.target} has been removed."
+        elif not observation.present and launch.handle():
+            message = f"The job's folder on {observation.place.target} has been removed."
             return Report.of(End("failed", Failure("start", message)))
-        elif not sight.present and (end := never_arrived(launch)):
+        elif not observation.present and (end := never_arrived(launch)):
             return Report.of(end)
-        return sight.report
+        return observation.report
 
     def cancel(self, launch: Launch, end: End) -> bool:
         """The far end's record is the one that counts. Raises if a machine cannot be reached."""
