@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tests.dashboard import Server, network_of
+from tests.dashboard.client import Server, network_of
 from tests.sandbox import Sandbox
 
 from .harness import Row, medians, printed, project, timed

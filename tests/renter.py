@@ -4,7 +4,7 @@ import json
 import os
 from contextlib import ExitStack
 
-from .clouds import stand_in
+from .cloud.stand_ins import stand_in
 from .sandbox import Sandbox, eventually
 
 QUICK = "provisioning={'heartbeat_timeout': 4}"
