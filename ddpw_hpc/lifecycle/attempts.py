@@ -16,6 +16,7 @@ def next_number(launch: Launch, run: Run) -> int:
 
 
 def open_next(launch: Launch, run: Run, begin: Begin, number: int | None = None) -> Attempt:
+    """Create the folder of a run's next attempt, or of attempt `number`, and record its begin."""
     job, code = launch.job, launch.job.manifest.code
     if code.own_copy and code.snapshot and not job.work.exists():
         snapshots.working_copy(Path(code.snapshot), job.work)
@@ -33,7 +34,7 @@ def close(
     status: int | None = None,
     reported: Failure | None = None,
 ) -> End | None:
-    """Record how an attempt ended. Returns the run's end, or None if another attempt is due."""
+    """Record how an attempt ended. Return the run's end, or None if another attempt is due."""
     platform = launch.job.platform
     end = attempt.end() or attempt.conclude(
         launch.end() or verdict.judge(verdict.gather(launch.job, run, attempt, status, reported)),
@@ -49,13 +50,15 @@ def close(
 
 
 def parents(launch: Launch) -> list[JobFolder]:
+    """Return the jobs that this launch is to run after."""
     return [JobFolder(Path(folder)) for folder in launch.job.manifest.parents]
 
 
 def broken_chain(launch: Launch, *, all_over: bool = False) -> End | None:
-    """The end of a job that waits for one that has ended badly.
+    """Return this job's end if a job that it runs after has ended badly, or else None.
 
-    `all_over`: Slurm has let the job start, which it does however a sweep's workers have ended.
+    `all_over` says that Slurm has let this job start. Slurm does so however a sweep's workers have
+    ended, so a parent sweep that has no end then counts as failed.
     """
     for parent in parents(launch):
         # `ddpw clean` removes a completed parent only after its children have ended.

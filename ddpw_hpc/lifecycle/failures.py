@@ -1,4 +1,4 @@
-"""Describing how a rank failed, and telling a cause from its echoes on other ranks."""
+"""Describing how a rank failed, and telling a cause from the errors it leads to on other ranks."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ def is_echo(text: str) -> bool:
 
 
 def _is_termination(error: BaseException) -> bool:
-    """Lightning answers SIGTERM with a SystemExit that has no code, as if it had finished."""
+    """Whether an exception is Lightning's answer to SIGTERM.
+
+    That is a SystemExit with no code, which looks as if the task had finished.
+    """
     return isinstance(error, SystemExit) and type(error).__name__ == "SIGTERMException"
 
 
@@ -45,7 +48,7 @@ def is_clean_exit(error: BaseException) -> bool:
 
 
 def traceback_text(error: BaseException) -> str:
-    """The traceback from the user's first frame on."""
+    """Return the traceback as text, from the user's first frame on."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(OWN_FRAMES):
         frames = frames.tb_next
@@ -53,6 +56,7 @@ def traceback_text(error: BaseException) -> str:
 
 
 def from_exception(error: BaseException, rank: int) -> Failure:
+    """Return the failure of a rank whose task raised `error`."""
     host = processes.host()
     who = f"Rank {rank} on {host}"
     lines = traceback.format_exception_only(type(error), error)
@@ -82,7 +86,7 @@ def from_exception(error: BaseException, rank: int) -> Failure:
 
 
 def from_exit(code: int, rank: int, crash_dump: str, log_tail: str) -> Failure:
-    """For a rank that ended without a report of its own."""
+    """Return the failure of a rank that ended without a report of its own."""
     host = processes.host()
     if code < 0:
         kind, exit_code = "signal", 128 - code

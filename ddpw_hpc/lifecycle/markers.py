@@ -1,6 +1,6 @@
 """How the end of an attempt is announced to its nodes."""
 
-# Empty files in an attempt's folder.
+# These are the names of empty files in an attempt's folder.
 ABORT = "abort"
 """Every node is to end its ranks now."""
 NOTICE = "notice"
@@ -10,5 +10,5 @@ RAY_OVER = "ray-over"
 
 
 def notice_period(wanted: float, limit: float) -> float:
-    """How long before a limit `should_stop()` turns true: less, where the limit is short."""
+    """Return how long before a limit `should_stop()` turns true: at most a quarter of it."""
     return min(wanted, limit / 4)

@@ -10,7 +10,7 @@ from ..store.schema import End
 
 
 def final_end(end: End, platform: Platform, used: int) -> End | None:
-    """The job's end if this attempt is its last; None if another follows."""
+    """Return the job's end if this attempt is its last, or None if another follows."""
     retry = platform.retry or Retry(DEFAULT_ATTEMPTS, DEFAULT_REASONS)
     # A killed agent on a healthy node was most likely meant to die, or will be killed again.
     killed = platform.retry is None and end.failure is not None and end.failure.kind == "killed"

@@ -12,7 +12,7 @@ from ..store.trials import Trials
 from . import retries, verdict
 
 WORKED = "worked"
-"""In a worker's attempt: it has claimed a trial."""
+"""The marker in a worker's attempt which says that the attempt has claimed a trial."""
 MAX_CUT_OFFS = 10
 """How often one trial is cut off, or one worker restarts without a trial, before it is given up."""
 
@@ -37,7 +37,10 @@ def close_try(launch: Launch, trial: int, claim: Try, end: End, results: dict[st
 
 
 def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | None:
-    """A worker's end, if this attempt is its last; None if a fresh one is needed."""
+    """Return a worker's end if this attempt is its last, or None if another is needed.
+
+    This first closes any try that was still running when the attempt ended.
+    """
     trials, due = Trials(launch.job, launch.number), 0
     for trial, record in list(trials.incomplete()):
         mine = record and (record.launch, record.worker) == (launch.number, worker.path.name)
@@ -60,7 +63,7 @@ def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | 
 
 
 def finished(launch: Launch) -> End | None:
-    """The sweep's end, if every trial has one."""
+    """Return the sweep's end if every trial has ended, or else None."""
     trials, failed = Trials(launch.job, launch.number), []
     for trial, record in trials.incomplete():
         if not trials.has_failed(record):
@@ -76,7 +79,7 @@ def finished(launch: Launch) -> End | None:
 
 
 def given_up(launch: Launch, reported: Failure | None = None) -> End | None:
-    """The end of a sweep with no worker left. None if nothing says what went wrong."""
+    """Return the end of a sweep with no worker left, or None if nothing says what went wrong."""
     if end := finished(launch):
         return end
     attempts = (worker.last_attempt() for worker in launch.workers())

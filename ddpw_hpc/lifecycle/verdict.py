@@ -28,6 +28,8 @@ _CLOCK_SLACK = 2.0
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that is known about an attempt when it is judged."""
+
     platform: Platform
     done: dict[int, Done]
     arrivals: dict[int, Arrival] = field(default_factory=dict)
@@ -38,10 +40,11 @@ class Evidence:
     log: str = ""
     """The attempt's part of the batch log."""
     status: int | None = None
-    """The exit code of the agents' launcher, if it was seen."""
+    """The exit code of whatever started the agents, such as srun, if it was seen."""
 
 
 def interruption(kind: str, platform: Platform, detail: str = "") -> Failure:
+    """Return the failure for something of this `kind` that was done to the job from outside."""
     limit = f" of {show_seconds(platform.timeout_min * 60)}" if platform.timeout_min else ""
     message = {
         "timeout": f"The job reached its time limit{limit}.",
@@ -100,10 +103,12 @@ def _tail(text: str) -> str:
 
 
 def ending(failure: Failure) -> End:
+    """Return the end that a failure leads to."""
     return End(_REASONS.get(failure.kind, "failed"), failure)
 
 
 def all_well(evidence: Evidence) -> bool:
+    """Whether every node is done, and none has failed, been stopped or asked for a requeue."""
     nodes = evidence.done.values()
     troubled = any(done.failures or done.stopped or done.requeue for done in nodes)
     return len(nodes) == evidence.platform.n_nodes and not troubled
@@ -116,6 +121,7 @@ def undisturbed(evidence: Evidence) -> bool:
 
 
 def judge(evidence: Evidence) -> End:
+    """Return how the attempt ended, with the failure that most likely caused it."""
     outside = evidence.interruption
     if outside and outside.kind == "cancelled" and not slurm_log.memory_kill(evidence.log):
         return ending(outside)
@@ -152,6 +158,7 @@ def _memory_kill(evidence: Evidence, causes: list[Failure]) -> Failure:
 
 
 def _silent_nodes(evidence: Evidence) -> Failure | None:
+    """Return the failure of the nodes whose end is not on record, or None if there are none."""
     silent = [node for node in range(evidence.platform.n_nodes) if node not in evidence.done]
     if not silent:
         return None
@@ -189,7 +196,10 @@ def disk_full() -> Failure:
 
 
 def _echo(evidence: Evidence, failures: list[Failure]) -> Failure:
-    """Only lost connections are on record, so the cause is a rank that left without failing."""
+    """Return the failure of an attempt whose records show at most lost connections.
+
+    The cause of a lost connection is then a rank that left without failing, if there is one.
+    """
     if not failures:
         return Failure(
             "start", "The job was stopped, and no node recorded why.", traceback=_tail(evidence.log)

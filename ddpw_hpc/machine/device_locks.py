@@ -1,7 +1,7 @@
 """Sharing a host's GPUs and cores among one user's jobs, by locks that end with their holder.
 
-Each GPU and core has a file, which its job keeps locked. So has each waiting claim, with what it
-wants inside. Files are examined and taken only behind one more lock, the gate.
+Each GPU and core has a file, which its job keeps locked. Each waiting claim also keeps a file
+locked, which says what it wants. Files are examined and taken only under one more lock, the gate.
 """
 
 from __future__ import annotations
@@ -24,25 +24,27 @@ from . import gpu_matching, gpus, processes
 
 _GPU, _CORE, _WAITING = "gpu-", "core-", "waiting-"
 _GATE_SECONDS = 2.0
-"""The gate is held for moments, unless its holder has been suspended."""
+"""How long to wait for the gate. It is held only for moments, unless its holder is suspended."""
 
 _Wish = list[tuple[int, list[str]]]
-"""For GPUs, then cores: how many, and the files of those that would do."""
+"""What a claim wants of GPUs, then of cores: how many, and the files of those that would do."""
 
 
 @dataclass
 class Slots:
+    """The GPUs that a job has locked, and the descriptors that hold its GPU and core locks."""
+
     gpus: list[str] = field(default_factory=list)
     descriptors: list[int] = field(default_factory=list)
 
     def close(self) -> None:
-        """A child that has inherited the descriptors keeps the locks."""
+        """Close this process's descriptors. A child that has inherited them keeps the locks."""
         while self.descriptors:
             os.close(self.descriptors.pop())
 
 
 class Claim:
-    """A place in the host's queue, from the first `attempt` until one succeeds, or `close`."""
+    """A job's entry in the host's queue, from the first `attempt` until one succeeds or `close`."""
 
     def __init__(self, platform: Platform, created: float, name: str) -> None:
         self._platform, self._name = platform, name
@@ -53,10 +55,12 @@ class Claim:
         self.why = "Waiting for its turn on this host."
 
     def attempt(self) -> Slots | None:
+        """Try once to lock all that the job needs. Return the locks, or None if it must wait."""
         count, cores = gpu_matching.needed(self._platform), self._platform.n_cpus_per_node or 0
         if not count and not cores:
             return Slots()
-        # Read before the devices, so that a job that ends in between is not taken for a stranger.
+        # Read the locks before the devices. Otherwise a job of ours that ends in between would
+        # look like someone else's process on its GPU.
         ours = taken()[0] if count else set()
         devices = gpu_matching.suitable(gpus.devices(), self._platform) if count else []
         with _gate() as entered:
@@ -97,7 +101,10 @@ class Claim:
 
 
 def taken(*, promised: bool = False) -> tuple[set[str], int]:
-    """The locked GPUs' entries, and the count of locked cores; or also those kept for waiters."""
+    """Return the entries of the locked GPUs, and the number of locked cores.
+
+    With `promised`, those that are kept for waiting claims count too.
+    """
     if not _folder().is_dir():
         return set(), 0
     with _gate() as entered:
@@ -145,6 +152,7 @@ def _is_held(path: Path) -> bool:
 
 @contextmanager
 def _gate() -> Iterator[bool]:
+    """Lock the gate during a `with` block, and yield whether that succeeded in time."""
     folder, deadline = _folder(), time.monotonic() + _GATE_SECONDS
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -170,12 +178,15 @@ def _locked() -> set[str]:
 
 
 def _pick(wish: _Wish, gone: set[str]) -> list[list[str]]:
-    """As much of each part as there is."""
+    """Return the GPU files and the core files that a wish would get, which may be too few."""
     return [[name for name in names if name not in gone][:count] for count, names in wish]
 
 
 def _promised(locked: set[str], before: str | None = None) -> dict[str, str]:
-    """What is free but kept for waiting claims, with their names. Dead claims are cleared away."""
+    """Return the free files that are kept for waiting claims, each with its claim's name.
+
+    Only the claims ahead of `before` count, if it is given. The files of dead claims are deleted.
+    """
     promised: dict[str, str] = {}
     for path in sorted(_folder().glob(f"{_WAITING}*")):
         if path.name == before:
@@ -185,7 +196,7 @@ def _promised(locked: set[str], before: str | None = None) -> dict[str, str]:
                 path.unlink()
                 continue
             name, wish = json.loads(path.read_bytes())
-            # One that the end of all our jobs would not satisfy keeps nothing.
+            # Nothing is kept for a claim that even the end of all our jobs would not satisfy.
             if all(count <= len(names) for count, names in wish):
                 for share in _pick(wish, locked | promised.keys()):
                     promised |= dict.fromkeys(share, name)
@@ -193,6 +204,7 @@ def _promised(locked: set[str], before: str | None = None) -> dict[str, str]:
 
 
 def _take(names: list[str]) -> Slots | None:
+    """Lock all of these files, or lock none and return None."""
     slots = Slots(_entries(names))
     try:
         for name in names:

@@ -17,7 +17,10 @@ EXIT_REQUEUE = 75  # EX_TEMPFAIL
 
 
 def exit_with(work: Callable[[], int]) -> NoReturn:
-    """Tearing down an interpreter that holds torch would take a second, for nothing."""
+    """Run `work`, print any error, and exit at once with the matching code.
+
+    This skips the interpreter's teardown, which takes a second for nothing once torch is loaded.
+    """
     code = 1
     try:
         code = work()

@@ -1,4 +1,4 @@
-"""From visibility masks to physical GPUs. What is in any doubt resolves to None."""
+"""Resolving visibility masks to physical GPUs. A mask that leaves any doubt resolves to None."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 
 
 def resolve(mask: str | None, uuids: Sequence[str]) -> list[int] | None:
-    """For each visible ordinal, its position in `uuids`, which lists all GPUs before the mask."""
+    """Return the position in `uuids` of each GPU that the mask shows, in the mask's order.
+
+    `uuids` lists all GPUs before the mask is applied.
+    """
     if mask is None:
         return list(range(len(uuids)))
     chosen: list[int] = []
@@ -26,7 +29,11 @@ def resolve(mask: str | None, uuids: Sequence[str]) -> list[int] | None:
 
 
 def resolve_rocm(environment: Mapping[str, str], uuids: Sequence[str]) -> list[int] | None:
-    """ROCr filters first. HIP filters what is left, by either of two variables."""
+    """Return the position in `uuids` of each GPU that ROCm's masks leave visible.
+
+    ROCr's mask filters first. HIP then filters what is left, by either of two variables, which must
+    agree.
+    """
     base = resolve(environment.get("ROCR_VISIBLE_DEVICES"), uuids)
     if base is None:
         return None

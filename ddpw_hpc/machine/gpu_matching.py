@@ -11,7 +11,7 @@ from .gpus import Gpu
 
 
 def needed(platform: Platform) -> int:
-    """The devices that each node takes."""
+    """Return how many GPUs each of the job's nodes takes."""
     return 1 if device_type(platform) == "mps" else platform.n_gpus_per_node
 
 
@@ -23,7 +23,10 @@ def vendors(platform: Platform) -> tuple[str, ...]:
 
 
 def sold_as(memory_gb: float) -> int:
-    """The size on a card's label. Its driver reports a little less, and with ECC a sixteenth."""
+    """Return the memory size on a card's label, given the size that its driver reports.
+
+    The driver reports a little less than the label, and with ECC a sixteenth less.
+    """
     without_ecc = memory_gb * 16 / 15
     label = round(without_ecc / 8) * 8
     return label if label and abs(without_ecc - label) < 0.1 else math.ceil(memory_gb)
@@ -34,14 +37,17 @@ def _words(text: str) -> list[str]:
 
 
 def is_of_type(name: str, gpu_type: str) -> bool:
-    """By whole words: `rtx4090` is a `GeForce RTX 4090`, and `a10` is no `A100`."""
+    """Whether a GPU's name matches `gpu_type`, compared by whole words.
+
+    So `rtx4090` matches a `GeForce RTX 4090`, and `a10` does not match an `A100`.
+    """
     words = _words(name)
     runs = {"".join(words[a:b]) for b in range(len(words) + 1) for a in range(b)}
     return runs.issuperset(_words(gpu_type) or [""])
 
 
 def suitable(devices: Iterable[Gpu], platform: Platform) -> list[Gpu]:
-    """Busy or not."""
+    """Return the GPUs of the vendor, type and memory that the Platform asks for, busy or not."""
     return [
         gpu
         for gpu in devices

@@ -14,6 +14,8 @@ from . import gpu_masks, gpus
 
 @dataclass(frozen=True)
 class Reading:
+    """One GPU's load, and its memory in bytes. What the driver does not report is None."""
+
     name: str | None = None
     utilisation: int | None = None
     """Percent of the last sampling period in which a kernel ran."""
@@ -26,7 +28,10 @@ Sensor = Callable[[], Reading]
 
 @contextmanager
 def sensors(vendor: str | None = None) -> Iterator[list[Sensor]]:
-    """By visible ordinal. Empty where there is no telemetry, or the mask cannot be resolved."""
+    """Yield a sensor for each visible GPU, in the order of their ordinals.
+
+    The list is empty where there is no telemetry, or where the mask cannot be resolved.
+    """
     with ExitStack() as stack:
         found: list[Sensor] = []
         for name, open_all in {"cuda": _nvidia, "rocm": _amd}.items():

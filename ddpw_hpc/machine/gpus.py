@@ -32,13 +32,15 @@ _KFD, _DRM = Path("/sys/class/kfd/kfd"), Path("/sys/class/drm")
 _DESKTOP = GIB
 """A process that draws as well as computes, in less memory than this, is part of a desktop."""
 _SUBSTANTIAL = 2 * GIB
-"""More than a driver's own reserve and a desktop take together."""
+"""An amount of memory above what a driver's own reserve and a desktop take together."""
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU, or one MIG instance, as its driver describes it."""
+
     entry: str
-    """As CUDA_VISIBLE_DEVICES accepts it, and the same whatever this process's own mask."""
+    """The GPU's entry for CUDA_VISIBLE_DEVICES, which does not depend on this process's mask."""
     name: str
     memory_gb: float | None
     vendor: str
@@ -67,14 +69,17 @@ def _nvidia_count() -> int:
 
 @functools.cache
 def _ask_driver(program: str) -> str:
-    """That starts CUDA, so another process does it."""
+    """Run a program that queries CUDA's driver, with no mask, and return what it prints.
+
+    The query starts CUDA, so another process makes it.
+    """
     unmasked = {k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"}
     command = [sys.executable, "-c", program]
     return subprocess.run(command, capture_output=True, text=True, env=unmasked).stdout
 
 
 def cuda_order() -> list[str]:
-    """The UUIDs of all cards, as CUDA counts them before any mask."""
+    """Return the UUIDs of all cards, in the order in which CUDA counts them before any mask."""
     return _ask_driver(_ASK_ORDER).split()
 
 
@@ -85,7 +90,10 @@ def _text(path: Path) -> str:
 
 
 def _amd_nodes() -> list[Path | None]:
-    """In ROCm's order. None for one that a mask names by its UUID."""
+    """Return the sysfs folders of the AMD GPUs that ROCr shows, in ROCm's order.
+
+    A GPU that the mask names by its UUID has None in place of its folder.
+    """
     listed = sorted(_KFD.glob("topology/nodes/[0-9]*"), key=lambda node: int(node.name))
     # CPUs are listed too, with id 0.
     nodes = [node for node in listed if _text(node / "gpu_id") not in ("", "0")]
@@ -94,7 +102,10 @@ def _amd_nodes() -> list[Path | None]:
 
 
 def apply_mask(mask: str | None, count: int) -> list[str]:
-    """The entries of a CUDA_VISIBLE_DEVICES that count. CUDA stops at the first invalid one."""
+    """Return the entries of a CUDA_VISIBLE_DEVICES that CUDA would use.
+
+    CUDA stops at the first invalid entry, and uses none if one is repeated.
+    """
     if mask is None or count == 0:
         return [str(index) for index in range(count)]
     entries: list[str] = []
@@ -108,7 +119,7 @@ def apply_mask(mask: str | None, count: int) -> list[str]:
 
 
 def visible() -> list[str]:
-    """One entry for each usable GPU, in a form that CUDA_VISIBLE_DEVICES accepts."""
+    """Return one entry for each usable GPU, in a form that CUDA_VISIBLE_DEVICES accepts."""
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
     if count := _nvidia_count():
         return apply_mask(mask, count)
@@ -121,7 +132,7 @@ def describe_mask() -> str:
 
 
 def devices() -> list[Gpu]:
-    """Each usable GPU, with as much as its driver tells."""
+    """Return each usable GPU, described as far as its driver allows."""
     if sys.platform == "darwin" and os.uname().machine == "arm64":
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return [Gpu("0", "Apple silicon", memory / GIB, "mps", busy=False)]
@@ -135,7 +146,10 @@ def devices() -> list[Gpu]:
 
 
 def asker(nvml: Any) -> Callable[..., Any]:
-    """Its answer is None to a question that this driver, device or user may not ask."""
+    """Return a function that calls NVML's `nvmlDeviceGet...` queries by the rest of their name.
+
+    That function returns None for a query that this driver, device or user may not make.
+    """
 
     def ask(question: str, *arguments: object) -> Any:
         with suppress(Exception):
@@ -177,7 +191,7 @@ def _nvidia_devices(nvml: Any) -> list[Gpu]:
 
 
 def _instances(ask: Callable[..., Any], card: Any) -> list[Any]:
-    """What can be computed on: the card, or under MIG its instances."""
+    """Return the handles that can be computed on: the card's, or under MIG its instances'."""
     if not (ask("MigMode", card) or [0])[0]:
         return [] if card is None else [card]
     count = ask("MaxMigDeviceCount", card) or 0

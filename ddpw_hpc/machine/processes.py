@@ -22,7 +22,7 @@ def host() -> str:
 
 
 def stat(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat from the state on; nothing for a process that is gone."""
+    """Return the fields of /proc/PID/stat from the state on, or none if the process is gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return file.read().rpartition(b")")[2].decode().split()
@@ -31,12 +31,13 @@ def stat(pid: int) -> list[str]:
 
 
 def identify(pid: int) -> Process:
+    """Return a process's identity, whose start time tells it from a later one with its id."""
     fields = stat(pid)
     return Process(host(), pid, fields[19] if fields else "")
 
 
 def is_alive(process: Process) -> bool:
-    """For a process of this host."""
+    """Whether a process, which must be one of this host, is still running."""
     if HAS_PROC:
         fields = stat(process.pid)
         return bool(fields) and fields[0] != "Z" and fields[19] == process.birth
@@ -67,6 +68,7 @@ def adopt_orphans() -> None:
 
 
 def die_with_parent() -> None:
+    """Have Linux kill this process when its parent ends."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -94,7 +96,7 @@ def send(pid: int, number: int) -> None:
 
 
 def reap() -> tuple[dict[int, int], bool]:
-    """The exit codes of ended children (negative for a signal), and whether any is left."""
+    """Return the exit codes of ended children (negative for a signal), and whether any is left."""
     codes: dict[int, int] = {}
     while True:
         try:
@@ -134,7 +136,7 @@ def runs(pid: int, argument: str) -> bool:
 
 
 def cpu_count() -> int:
-    """The CPUs that this process may run on."""
+    """Return the number of CPUs that this process may run on."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

@@ -17,6 +17,7 @@ MASK = b"***"
 
 
 def resolve(references: Mapping[str, str], cwd: str) -> dict[str, str]:
+    """Return each secret's value, read from the variable or file that its reference names."""
     values = {}
     for name, reference in references.items():
         scheme, _, where = reference.partition("://")
@@ -37,12 +38,12 @@ def resolve(references: Mapping[str, str], cwd: str) -> dict[str, str]:
 
 
 class Mask:
-    """Replaces secrets in a stream, also where one is split between two writes."""
+    """A filter that replaces secrets in a stream, also where one is split between two writes."""
 
     def __init__(self, values: Iterable[str]) -> None:
         forms = set()
         for value in values:
-            # As printed, as repr() shows it, and line by line for a key of several lines.
+            # Mask it as printed, as repr() shows it, and line by line if it has several lines.
             lines = [line for line in value.splitlines() if len(line) >= 8]
             forms |= {os.fsencode(form) for form in (value, repr(value)[1:-1], *lines) if form}
         self._forms = sorted(forms, key=len, reverse=True)
@@ -55,6 +56,7 @@ class Mask:
         return self._pattern.sub(MASK, text.encode(errors="replace")).decode(errors="replace")
 
     def failure(self, failure: Failure) -> Failure:
+        """Return the failure with secrets masked, and without its exception if that holds one."""
         leaks = self._pattern and self._pattern.search(b64decode(failure.exception or ""))
         return dataclasses.replace(
             failure,
@@ -64,7 +66,10 @@ class Mask:
         )
 
     def feed(self, data: bytes) -> bytes:
-        """What is safe to write so far. An end that may be a secret's start is held back."""
+        """Take more of the stream, and return the masked bytes that are safe to write so far.
+
+        The last bytes are held back if they may be the start of a secret.
+        """
         if not self._pattern:
             return data
         data = self._held + data

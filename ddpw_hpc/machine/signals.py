@@ -19,7 +19,7 @@ _HANDLED = (signal.SIGCHLD, NUDGE, *_ENDING, *_WARNINGS)
 
 
 class Events:
-    """The one thing that a guard or an agent sleeps on."""
+    """The signals and pipes that a supervisor, a guard or an agent waits for, all in one wait."""
 
     def __init__(self) -> None:
         self.terminations: list[float] = []
@@ -33,7 +33,10 @@ class Events:
         self.claim_signals()
 
     def claim_signals(self) -> None:
-        """Call again after importing a library that may have installed handlers of its own."""
+        """Install this object's signal handlers.
+
+        Call it again after importing a library that may have installed handlers of its own.
+        """
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         for number in _HANDLED:
             signal.signal(number, self._note)
@@ -49,7 +52,7 @@ class Events:
         self._selector.register(descriptor, selectors.EVENT_READ, on_data)
 
     def wait(self, seconds: float) -> bool:
-        """Sleep until something happens. False if nothing did."""
+        """Sleep until something happens, for at most `seconds`, and return whether anything did."""
         ready = self._selector.select(max(seconds, 0))
         for key, _ in ready:
             if data := os.read(key.fd, 1 << 16):
@@ -92,5 +95,8 @@ class Events:
 
 
 def pause_after(age: float, longest: float = 1.0) -> float:
-    """The pause between looks at a folder: brief at first, then sparing the file server."""
+    """Return the pause between looks at a folder, after `age` seconds of waiting.
+
+    It is brief at first, and then grows to spare the file server.
+    """
     return min(max(age / 20, 0.005), longest)

@@ -23,7 +23,10 @@ UNREACHABLE = (
 
 
 def query_environment() -> dict[str, str]:
-    """The user's SQUEUE_*, SACCT_* and SCANCEL_* variables would filter or reshape the answers."""
+    """Return the environment for Slurm's commands, without the user's options for them.
+
+    Variables such as SQUEUE_*, SACCT_* and SCANCEL_* would filter or reshape the answers.
+    """
     prefixes = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_", "SCONTROL_", "SLURM_TIME_FORMAT")
     return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
 
@@ -45,6 +48,8 @@ def _run(*command: str) -> tuple[bool, str]:
 
 @dataclass(frozen=True)
 class Standing:
+    """What squeue says about the job that this process is in."""
+
     state: str
     reason: str
     preempted: bool
@@ -72,7 +77,7 @@ class Standing:
 
 
 def standing() -> Standing | None:
-    """None if Slurm does not answer."""
+    """Ask squeue about this job. Return None if Slurm does not answer."""
     layout = ",".join(f"{name}:64|" for name in _FIELDS)
     answered, text = _run("squeue", "-h", "-t", "all", "-j", slurm_job.own_id(), "-O", layout)
     fields = [field.strip() for field in text.split("|")]
@@ -92,6 +97,7 @@ def standing() -> Standing | None:
 
 
 def host_names() -> list[str]:
+    """Return the names of this job's nodes, or none if scontrol cannot expand their list."""
     nodes = slurm_job.node_list()
     if "," not in nodes and "[" not in nodes:
         return [nodes]
@@ -100,7 +106,10 @@ def host_names() -> list[str]:
 
 
 def requeue() -> str | None:
-    """Put the job back in the queue, outlasting a controller that is down. Returns any refusal."""
+    """Put the job back in the queue. Return Slurm's refusal, or None if there is none.
+
+    While the controller is down, this keeps trying for half an hour.
+    """
     give_up = time.monotonic() + 1800
     while True:
         accepted, said = _run("scontrol", "requeue", slurm_job.own_id())

@@ -14,7 +14,10 @@ _MEGABYTES, _ROUNDS = 16, 3
 
 
 def examine() -> dict[str, Any]:
-    """What this rank found. A step that fails leaves its error, and ends the examination."""
+    """Test torch, the GPU, the rendezvous and an all-reduce, and return what this rank found.
+
+    The first check that fails ends the examination, and its error is returned under "failed".
+    """
     found: dict[str, Any] = {
         "host": processes.host(),
         "interpreter": f"Python {sys.version.split()[0]} at {sys.executable}",
@@ -35,7 +38,7 @@ def examine() -> dict[str, Any]:
         ranks = dist.get_world_size()
         found[step] = f"{ranks} ranks met at {os.environ['MASTER_ADDR']}"
         step = "all-reduce"
-        dist.all_reduce(data)  # The first also sets up connections.
+        dist.all_reduce(data)  # The first one also sets up connections, so it is not timed.
         if data[0].item() != ranks:
             raise ArithmeticError(f"{ranks} ones added up to {data[0].item()}")
         start = time.perf_counter()

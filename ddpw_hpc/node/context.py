@@ -1,4 +1,4 @@
-"""`context()`: what a task can learn about its job, and ask of it."""
+"""`context()`, through which a task learns about its job and makes requests of it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Requeue(SystemExit):
-    """Unwinds the task. `except Exception` does not catch it."""
+    """The exception that `requeue()` raises to unwind the task, past any `except Exception`."""
 
 
 class Context:
@@ -82,7 +82,7 @@ _current: Context | None = None
 
 
 def context() -> Context:
-    """The running job's Context."""
+    """Return the running job's Context."""
     global _current
     if _current is None:
         if "DDPW_JOB_ID" not in os.environ:
@@ -97,21 +97,30 @@ def context() -> Context:
 
 
 def replace_context(new: Context | None) -> Context | None:
-    """For a task that runs inside its caller. Returns the context to put back."""
+    """Make `new` the current context, and return the old one so that it can be put back.
+
+    This is for a task that runs inside its caller's process.
+    """
     global _current
     old, _current = _current, new
     return old
 
 
 def _wait_for_agent(number: int, frame: FrameType | None) -> None:
-    """The agent gets the same signal, learns from Slurm what it means, and acts on it."""
+    """Handle SIGTERM by ignoring it, unless the agent is ending the ranks.
+
+    The agent gets the same signal, learns from Slurm what it means, and acts on it.
+    """
     if Board(os.environ["DDPW_BOARD"]).is_halting():
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
 
 def outlast_warning() -> None:
-    """Slurm announces preemption with SIGTERM. Dying of that would waste the grace time."""
+    """Keep this process alive through the SIGTERM with which Slurm announces preemption.
+
+    Dying of that signal would waste the grace time. A task's own handler is left in place.
+    """
     on_main_thread = threading.current_thread() is threading.main_thread()
     unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     if slurm_job.in_step() and on_main_thread and unhandled:
@@ -132,7 +141,10 @@ def _release() -> None:
 
 
 def _restore_default() -> None:
-    """`Process.terminate()` must still end the task's own children, however early it comes."""
+    """Give a forked child the default action for SIGTERM, and then unblock the signal.
+
+    `Process.terminate()` must still end the task's own children, however early it comes.
+    """
     if signal.getsignal(signal.SIGTERM) is _wait_for_agent:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _release()

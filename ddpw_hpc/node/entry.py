@@ -1,4 +1,4 @@
-"""The file that a node's interpreter is given. A job's runtime has it beside `ddpw_hpc/`."""
+"""The script that a node's interpreter runs. In a job's runtime, it lies beside `ddpw_hpc/`."""
 
 if __name__ == "__main__":
     from ddpw_hpc.node.main import main

@@ -1,4 +1,4 @@
-"""The steps that a batch script, or one process of ours, asks a fresh interpreter to take."""
+"""The steps that a batch script, or one of our processes, asks a fresh interpreter to run."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
 
 
 def serve(launch: Launch, run: Run, attempt: Attempt, index: int) -> int:
-    """Be the agent of one node."""
+    """Run the agent of node `index` in this process, and return its exit status."""
     from .agent.agent import Agent
     from .agent.sweep_agent import SweepAgent
 
@@ -56,4 +56,5 @@ def serve(launch: Launch, run: Run, attempt: Attempt, index: int) -> int:
 
 
 def main() -> None:
+    """Run the step that the command line names, and exit with its status."""
     exit_with(lambda: _step(sys.argv[1], launch_at(sys.argv[2]), sys.argv[3:]))

@@ -20,6 +20,8 @@ from .common.fingerprints import fingerprint
 
 @dataclass
 class Payload:
+    """The task's function, the arguments to call it with, and a callback for rank 0 afterwards."""
+
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -28,18 +30,21 @@ class Payload:
 
 @dataclass
 class Scope:
-    """What the function needs of its surroundings. It follows the Payload in the same file."""
+    """The globals and source lines that the function needs. It follows the Payload in its file."""
 
     sent: dict[tuple[str, str], Any] = field(default_factory=dict)
-    """By module and name: values that importing the module again would not bring back."""
+    """The globals that importing their module again would not bring back, by module and name."""
     expected: dict[tuple[str, str], tuple[str, str]] = field(default_factory=dict)
-    """By module and name: the fingerprint of plain data that it should bring back, and a hint."""
+    """The globals of plain data that the import should bring back, by module and name.
+
+    Each has its fingerprint, and a hint at the caller's value for the warning if they differ.
+    """
     sources: dict[str, list[str]] = field(default_factory=dict)
-    """The lines of code that travels by value, for tracebacks."""
+    """The source lines of code that is pickled by value, by file name, for tracebacks."""
 
 
 def undecorated(module: str, qualified_name: str, depth: int) -> Any:
-    """The function under the decorators that now stand at its name."""
+    """Import a decorated function, and return what lies `depth` decorators below it."""
     found = pickles.find_attribute(import_module(module), qualified_name)
     for _ in range(depth):
         found = found.__wrapped__
@@ -51,7 +56,7 @@ def python_version() -> str:
 
 
 def trial_arguments(job: JobFolder, trial: int) -> Any:
-    """A trial's positional arguments and its keywords."""
+    """Return a trial's positional arguments and its keywords."""
     return pickles.Unpickler(io.BytesIO(trials.read_arguments(job, trial))).load()
 
 
@@ -90,6 +95,7 @@ def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
 
 
 def _compare(module: str, name: str, digest: str, shown: str) -> None:
+    """Warn if a global has another value here than it had in the caller."""
     found = pickles.find_attribute(import_module(module), name)
     if fingerprint(found) != digest:
         label = name if module in pickles.MAIN_NAMES else f"{module}.{name}"

@@ -36,6 +36,8 @@ class CalledOff(Exception):
 
 
 class Agent:
+    """The agent of one node for one attempt."""
+
     def __init__(self, launch: Launch, run: Run, attempt: Attempt, index: int) -> None:
         self.job, self.run, self.attempt = launch.job, run, attempt
         self.platform, self.code = launch.job.platform, launch.job.manifest.code
@@ -43,6 +45,7 @@ class Agent:
         self.node = Node(launch, attempt, index, Events(), meter, guard=os.getppid())
 
     def serve(self) -> int:
+        """Prepare this node, run its ranks, and record how they ended."""
         processes.adopt_orphans()
         signal.signal(STACK_SIGNAL, signal.SIG_IGN)  # Until a rank has its own handler.
         host = processes.host()
@@ -73,6 +76,7 @@ class Agent:
         return Gang(self.node, stage, trial).run()
 
     def outputs(self) -> Path:
+        """Return the folder that keeps the files that the job created."""
         return self.attempt.output
 
     def _prepare(self) -> None:
@@ -128,13 +132,20 @@ class Agent:
             )
 
     def _divide_cpus(self) -> None:
-        """Before any library loads: each reads its thread count once."""
+        """Divide this node's CPUs among its ranks with OMP_NUM_THREADS, unless that is set.
+
+        This must run before any library loads, because each reads its thread count only once.
+        """
         if "OMP_NUM_THREADS" in os.environ:
             return
         threads = str(max(1, self.node.cpus() // self.platform.n_procs_per_node))
         os.environ.update(OMP_NUM_THREADS=threads, DDPW_THREADS=threads)
 
     def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Wait for `condition`, and return whether it came true within `timeout`.
+
+        Raise CalledOff if the attempt is ended first.
+        """
         start = time.monotonic()
         while True:
             if self.node.abandoned() or self.node.called_off(self.attempt.names()):
@@ -147,6 +158,7 @@ class Agent:
             self.node.events.wait(pause_after(waited))
 
     def _meet(self) -> None:
+        """Record this node's arrival, wait for all other nodes, and choose the master's address."""
         node, platform = self.node, self.platform
         spread = node.alone and platform.n_nodes > 1
         arrival = self._host(spread) if node.index == 0 else Arrival(processes.host(), os.getpid())
@@ -174,6 +186,7 @@ class Agent:
         return sorted(set(range(self.platform.n_nodes)) - set(present))
 
     def _host(self, spread: bool) -> Arrival:
+        """Reserve the master's port on the first node, and return the arrival that announces it."""
         platform = self.platform
         by_file = platform.ipc_protocol == "file" and self.job.manifest.kind == "wrapper"
         uses_torch = "torch" in self.code.preload and not self.code.own_rendezvous
@@ -189,7 +202,7 @@ class Agent:
         return Arrival(processes.host(), os.getpid(), [given] if given else own, port, store)
 
     def keep_created_files(self) -> None:
-        """What a job wrote into its own copy of the source is output."""
+        """Add the files that the job created in its own copy of the project to its output."""
         for path in snapshots.additions(self.job.work) if self.code.own_copy else ():
             kept = self.outputs() / path.relative_to(self.job.work)
             draft = records.temporary_name(kept)

@@ -1,4 +1,4 @@
-"""One node's share of the ranks of an attempt: starting them, watching them and ending them."""
+"""Starting, watching and ending a gang: the ranks of one attempt or try on one node."""
 
 from __future__ import annotations
 
@@ -23,13 +23,16 @@ from .node_state import Node
 from .rank_process import RankProcess
 from .stop_agreement import StopAgreement
 
-# Between SIGTERM and SIGKILL. With a second to spread the word, all nodes stop within 10 s.
+# The time between SIGTERM and SIGKILL. With a second for the abort to reach the other nodes, all
+# of them stop within 10 s.
 _GRACE = 4.0
 # A rank that lost its peer often reports before the peer's own end is seen.
 _WAIT_FOR_CAUSE = 0.3
 
 
 class Gang:
+    """The ranks of one attempt or try on this node, which are started and ended together."""
+
     def __init__(self, node: Node, stage: Attempt, trial: int | None = None) -> None:
         self._node, self._stage, self._trial = node, stage, trial
         self._platform = platform = node.launch.job.platform
@@ -45,19 +48,20 @@ class Gang:
         self._stop_time = math.inf
         """When to send SIGTERM."""
         self._stopped_at: float | None = None
-        """When it was sent, by the wall clock."""
+        """When SIGTERM was sent, by the wall clock."""
         self._cut_short = False
         self._others_done = platform.n_nodes == 1 or node.index > 0
         self._answered: set[int] = set()
 
     def run(self) -> Done:
+        """Run the ranks until they have ended, and return the record of how this node ended."""
         try:
             self._start()
             self._watch()
         finally:
             self._clear_up()
         failures = [child.failure for child in self._children if child.failure]
-        if self._stopped_at is not None:  # What a rank raises on being stopped is not news.
+        if self._stopped_at is not None:  # What a rank raises on being stopped does not count.
             failures = [f for f in failures if f.time < self._stopped_at or f.kind == "signal"]
         asked = [self._board.asked_requeue(local) for local in range(len(self._children))]
         well = [c.rank for c in self._children if c.code == 0 and not c.failure]
@@ -90,10 +94,15 @@ class Gang:
         return bool(self._running())
 
     def _signs(self) -> int:
+        """Return a number that grows whenever a rank starts, prints or sends a heartbeat."""
         return self._board.beats() + sum(c.log.size + bool(c.started) for c in self._children)
 
     def _watch(self) -> None:
-        """The first node stays until the others are done: it hosts the store, and judges hangs."""
+        """Watch the ranks until they have ended, and stop them when that is due.
+
+        The first node stays until the others are done, because it hosts the TCPStore and judges
+        hangs.
+        """
         events, next_look = self._node.events, self._forked + 0.02
         while self._is_active() or not (self._others_done or self._stopped_at):
             events.wait(min(next_look, self._next_alarm()) - time.monotonic())
@@ -106,7 +115,7 @@ class Gang:
                 next_look = now + max(0.02, pause_after(now - self._forked, 0.05 if hurry else 1))
             if now >= self._stop_time:
                 self._stop(now)
-            if now > self._stop_time + _GRACE + 5:  # Beyond the reach of SIGKILL.
+            if now > self._stop_time + _GRACE + 5:  # Even SIGKILL has not ended what is left.
                 break
 
     def _next_alarm(self) -> float:
@@ -115,7 +124,11 @@ class Gang:
         return min((alarm for alarm in alarms if alarm > now), default=math.inf)
 
     def _limit(self) -> float:
-        """When `timeout_seconds` runs out. Imports do not count, but cannot take for ever."""
+        """Return when `timeout_seconds` runs out, counted from the first start of the task.
+
+        Imports do not count. So that they cannot take for ever, the count begins 120 s after the
+        fork for as long as no rank has started.
+        """
         started = [child.started for child in self._children if child.started is not None]
         return min(started, default=self._forked + 120) + (
             self._platform.timeout_seconds or math.inf
@@ -125,9 +138,10 @@ class Gang:
         return notice_period(self._platform.stop_notice, self._platform.timeout_seconds or 0)
 
     def _collect(self) -> None:
+        """Note which ranks have ended, and schedule the stop after a failure or a timeout."""
         codes = processes.reap()[0]
         if codes:
-            self._node.events.wait(0)  # Their last words are still in the pipes.
+            self._node.events.wait(0)  # Their last output and reports are still in the pipes.
         if self._store in codes:
             self._store = None
         for local, child in enumerate(self._children):
@@ -151,6 +165,7 @@ class Gang:
             self._stop_in(0)
 
     def _look(self) -> None:
+        """Act on what is in the stage's folder, check for a hang, and sample the usage."""
         node = self._node
         if not self._is_active() and self._others_done:
             return
@@ -171,6 +186,7 @@ class Gang:
         node.meter.tick(held={rank % gpus for rank in self._board.holding()})
 
     def _answer(self, request: int) -> None:
+        """Collect the ranks' stacks, and write them as this node's answer to a request."""
         self._answered.add(request)
         is_python = self._node.launch.job.manifest.kind != "command"
         asked = self._running()
@@ -196,6 +212,7 @@ class Gang:
             )
 
     def _stop(self, now: float) -> None:
+        """Send the ranks SIGTERM on the first call, and SIGKILL once their grace time is over."""
         if self._stopped_at is None:
             self._collect()
             self._stopped_at = time.time()

@@ -17,7 +17,11 @@ REQUEST = 0
 
 
 class HangWatch:
-    """The first node judges, for all: it is usual for the other nodes' ranks to print nothing."""
+    """One node's part in watching for a hang.
+
+    The first node judges for all, because it is usual for the other nodes' ranks to print nothing.
+    Those nodes only report their signs of life.
+    """
 
     def __init__(self, timeout: float, stage: Attempt, node: int, n_nodes: int) -> None:
         self._timeout, self._stage, self._node, self._n_nodes = timeout, stage, node, n_nodes
@@ -26,7 +30,10 @@ class HangWatch:
         self._asked: float | None = None
 
     def check(self, own_signs: int) -> Failure | None:
-        """`own_signs` is any number that grows with this node's output and heartbeats."""
+        """Return the failure once the job has hung and its stacks are collected, or else None.
+
+        `own_signs` is any number that grows with this node's output and heartbeats.
+        """
         now = time.monotonic()
         if self._node > 0:
             if own_signs != self._signs and now - self._changed > self._timeout / 10:

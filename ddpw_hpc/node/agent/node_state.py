@@ -18,6 +18,8 @@ from .usage import Meter
 
 @dataclass
 class Node:
+    """The state of one node that lasts for as long as its agent."""
+
     launch: Launch
     attempt: Attempt
     index: int
@@ -42,7 +44,7 @@ class Node:
         return self.on_slurm or self.launch.job.kind.locks_devices
 
     def cpus(self) -> int:
-        """This node's share of the machine."""
+        """Return how many of the machine's CPUs this node may use."""
         platform = self.launch.job.platform
         if platform.n_cpus_per_node:
             return platform.n_cpus_per_node
@@ -52,7 +54,7 @@ class Node:
         return max(1, processes.cpu_count() // sharing)
 
     def abandoned(self) -> Failure | None:
-        """Why this agent must end on its own account, if it must."""
+        """Return a failure if this agent's guard has died or, outside Slurm, it is told to end."""
         host = processes.host()
         if os.getppid() != self.guard:
             return Failure(
@@ -65,9 +67,10 @@ class Node:
         return None
 
     def called_off(self, names: list[str]) -> bool:
-        """Given what the attempt's folder holds: whether another process has ended the attempt."""
+        """Whether another process has ended the attempt, whose folder holds `names`."""
         left = self.launch.names()
         return ABORT in names or "end.json" in left or not left
 
     def on_notice(self, names: list[str]) -> bool:
+        """Whether the notice is among the attempt's `names`, or a signal to end has come."""
         return NOTICE in names or bool(self.events.terminations)

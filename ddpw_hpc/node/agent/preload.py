@@ -16,7 +16,7 @@ _CUDA_UNTOUCHED, _CUDA_STARTED, _CUDA_UNKNOWN = range(3)
 
 
 def preload(platform: Platform, code: Code) -> str | None:
-    """Import the task's libraries. Returns why ranks need fresh interpreters, if they do."""
+    """Import the task's libraries. Return why ranks need fresh interpreters, or None."""
     if platform.spawn_method == "spawn":
         return "spawn_method is 'spawn'"
     if sys.platform != "linux":
@@ -44,8 +44,8 @@ def preload(platform: Platform, code: Code) -> str | None:
 
 def _fork_hazard() -> str | None:
     """Return why forking from this process is not safe, or None if it is."""
-    # This throwaway fork also makes OpenBLAS end its threads. Any that is left is someone else's,
-    # and may hold a lock that no thread of the child would ever release.
+    # This throwaway fork also makes OpenBLAS end its threads. A thread that is left belongs to
+    # another library, and may hold a lock that no thread of the child would ever release.
     child = os.fork()
     if child == 0:
         os._exit(_torch_cuda_state())
@@ -60,7 +60,10 @@ def _fork_hazard() -> str | None:
 
 
 def _torch_cuda_state() -> int:
-    """In a forked child, ask torch whether the parent had started CUDA. Both names are private."""
+    """In a forked child, ask torch whether the parent had started CUDA.
+
+    Both names that this reads are private to torch, so the answer may be that it is unknown.
+    """
     if (torch := sys.modules.get("torch")) is None:
         return _CUDA_UNTOUCHED
     try:

@@ -22,6 +22,8 @@ from .node_state import Node
 
 
 class RankProcess:
+    """One forked rank, with its log, its reports and its exit code."""
+
     def __init__(
         self,
         node: Node,
@@ -88,11 +90,15 @@ class RankProcess:
         """Signal the rank and the children that share its process group."""
         if self.code is None:
             processes.send(-self.pid, number)
-            if os.getpgid(self.pid) != self.pid:  # It has not got as far as its own group.
+            if os.getpgid(self.pid) != self.pid:  # It has not yet created its own process group.
                 processes.send(self.pid, number)
 
     def ended(self, code: int, *, requeued: bool, stopped: bool) -> None:
-        """Take note of its exit code. `stopped`: the agent had asked it to end."""
+        """Note the rank's exit code, and describe its failure if it has not reported one itself.
+
+        `requeued` says that it asked for a requeue, and `stopped` that the agent had asked it to
+        end.
+        """
         self.code = code
         clean = code == 0 and not self._owes_result
         ours = stopped and (code >= 0 or -code in (signal.SIGTERM, signal.SIGKILL))

@@ -1,4 +1,4 @@
-"""`engine="ray"`: a Ray cluster over the job's nodes, and the task once on its head.
+"""`engine="ray"`, which starts a Ray cluster on the job's nodes and runs the task once on its head.
 
 The head starts first, and each node writes `ray-K.json` when it is up. The task starts when all
 have. Ray's processes descend from the agent, so they end as a rank's children do.
@@ -31,6 +31,8 @@ _START_TIMEOUT = 300.0
 
 
 class RayGang(Gang):
+    """A gang that runs this node's part of Ray and, on the first node, the task as its one rank."""
+
     def __init__(self, node: Node, stage: Attempt, trial: int | None = None) -> None:
         super().__init__(node, stage, trial)
         self._ray: RayNode | None = None
@@ -70,7 +72,10 @@ class RayGang(Gang):
         return super()._limit() if self._children else math.inf
 
     def _signs(self) -> int:
-        """Starting Ray is not a hang: it has a limit of its own."""
+        """Return a number that grows with signs of life, and always grows while Ray starts.
+
+        A slow start of Ray is not a hang, because it has a time limit of its own.
+        """
         return time.monotonic_ns() if self._is_starting() else super()._signs()
 
     def _look(self) -> None:
@@ -82,8 +87,9 @@ class RayGang(Gang):
         super()._look()
 
     def _tend(self, names: list[str]) -> None:
+        """Check Ray's health, go on with its start, and notice when the task is over."""
         node, failure = self._node, self._ray and self._ray.check()
-        # Slurm's SIGTERM ends Ray too. That is no news, and the task may still be saving.
+        # Slurm's SIGTERM ends Ray too. That is no failure, and the task may still be saving.
         if failure and (self._is_starting() or not node.events.terminations):
             self._own_failure = self._own_failure or failure
             self._stop_in(0)
@@ -98,6 +104,7 @@ class RayGang(Gang):
             self._stage.mark(RAY_OVER)
 
     def _advance(self, names: list[str]) -> None:
+        """Take the next action that is due: start Ray here, announce it, or start the task."""
         node, up = self._node, set(numbered(names, "ray", ".json"))
         if not self._ray and 0 in up:
             head = self._stage.by_node("ray", Arrival)[0].addresses[0]

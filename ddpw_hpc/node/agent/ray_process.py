@@ -36,7 +36,10 @@ _FOR_WORKERS = (
 
 
 def prepare(node: Node) -> None:
-    """As one of the job's secrets, the token reaches the task and is masked in what is stored."""
+    """Check that Ray is installed, and add its token to the job's secrets.
+
+    As a secret, the token reaches the task and is masked in what is stored.
+    """
     if problem := missing(processes.host()):
         raise DdpwError(problem)
     if not (token := os.environ.pop(RAY_TOKEN, None)):
@@ -48,7 +51,7 @@ def prepare(node: Node) -> None:
 
 
 def settings(address: str) -> dict[str, str]:
-    """The variables that Ray's own processes and the task have in common."""
+    """Return the variables that Ray's own processes and the task have in common."""
     ours = {"RAY_ADDRESS": address, "RAY_AUTH_MODE": "token"}
     defaults = {
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -61,7 +64,10 @@ def settings(address: str) -> dict[str, str]:
 
 
 def _memory_flags(gib: float | None) -> list[str]:
-    """Without cgroups, Ray would take its share of the whole machine."""
+    """Return the flags that keep Ray within `gib` of memory, if there is such a limit.
+
+    Without cgroups, Ray would size itself by the memory of the whole machine.
+    """
     if not gib:
         return []
     room = shutil.disk_usage("/dev/shm").free * 0.9 if os.path.isdir("/dev/shm") else 2 * GIB
@@ -82,13 +88,15 @@ def _flags(node: Node, own: str, head: str, folder: Path) -> list[str]:
         f"--temp-dir={folder}",
         f"--num-cpus={node.cpus()}",
         f"--num-gpus={platform.n_gpus_per_node}",
-        '--resources={"TPU": 0}',  # Looking for them may ask a cloud's metadata server.
+        '--resources={"TPU": 0}',  # Ray's search for TPUs may ask a cloud's metadata server.
         *_memory_flags(platform.mem_per_node),
         *(f"--{name}-port=0" for name in any_port),
     ]
 
 
 class RayNode:
+    """The `ray start` process of this node, and the servers below it."""
+
     def __init__(self, node: Node, stage: Attempt, trial: int | None, own: str, head: str) -> None:
         """Start Ray at the address `own`. `head` is the first node's address and port."""
         self._node, self._folder = node, ray_setup.create(node.attempt, node.index)
@@ -120,7 +128,11 @@ class RayNode:
         self._launcher = processes.identify(self.pid)
 
     def _environment(self, stage: Attempt, trial: int | None, head: str) -> dict[str, str]:
-        """Workers inherit it. They are no ranks: Ray sets their threads, and any world."""
+        """Return the environment of `ray start`, which Ray's workers inherit.
+
+        They get few of a rank's variables, because Ray sets their thread counts and any process
+        group.
+        """
         node, key = self._node, "RAY_preload_python_modules"
         of_task = rank_variables.for_rank(node.launch.job, stage, node.master, 0, trial)
         environment = without_outer_job(os.environ) | settings(head) | node.secrets
@@ -131,12 +143,12 @@ class RayNode:
         return environment
 
     def check(self) -> Failure | None:
-        """Note whether Ray has come up, and say why it has ended if it has."""
+        """Note whether Ray has come up. Return a failure if it has ended, or else None."""
         now = time.time()
         # Ray writes this file once the head has accepted the node.
         if not self.is_up and (self._folder / "ray_current_cluster").exists():
             self.is_up, self._servers = True, _servers_below()
-        # `ray start` itself passes over a server that ends with code 0, or by SIGTERM.
+        # `ray start` itself ignores a server that ends with code 0, or by SIGTERM.
         watched = self._servers | {"`ray start`": self._launcher}
         gone = next((name for name, it in watched.items() if not processes.is_alive(it)), None)
         if not gone:
@@ -145,12 +157,12 @@ class RayNode:
         host = processes.host()
         if not self.is_up:
             return self.failure("start", f"Ray did not start on {host}.")
-        # It is dated back, to come before what the task raises on finding the node gone.
+        # The failure is backdated, to precede what the task raises on finding the node gone.
         message = f"Ray lost its node on {host}: {gone} ended while the job was running."
         return self.failure("killed", message, self._seen_well)
 
     def failure(self, kind: str, message: str, when: float | None = None) -> Failure:
-        """With the end of Ray's logs, which do not outlast the job."""
+        """Return a failure that quotes the end of Ray's logs, which do not outlast the job."""
         self._node.events.wait(0)
         said = [] if self.is_up else [self._log.tail()]
         for name in _SERVERS:

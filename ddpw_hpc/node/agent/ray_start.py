@@ -1,4 +1,4 @@
-"""`ray start`, less its contacts with the outside, which no flag of Ray's turns off."""
+"""Running `ray start` without its contacts with the outside, which no flag of Ray's turns off."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _replace(name: str, value: object) -> None:
 
 
 def start(arguments: list[str]) -> int:
-    """Blocks for as long as this node's Ray runs."""
+    """Run `ray start` in this process until this node's Ray ends, and return its exit status."""
     flags = dict(argument.partition("=")[::2] for argument in arguments)
     command: Any = import_module("ray.scripts.scripts")
     # Even when it is given its address, Ray looks for it by asking for the route to 8.8.8.8. The

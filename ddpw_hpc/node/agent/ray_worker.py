@@ -11,7 +11,8 @@ from ..common import project_imports
 
 def _use_snapshot(job: JobFolder) -> None:
     project_imports.use_snapshot(job)
-    # Ray passes these two on as the head has them, and this host's copy may lie elsewhere.
+    # Ray passes on the script's folder and the working directory as the head has them, but this
+    # host's copy may lie elsewhere.
     scripts = (project_imports.frozen(job, script) for script in job.manifest.code.scripts.values())
     sys.path[:0] = map(os.path.dirname, scripts)
     sys.path.append(project_imports.frozen(job, os.getcwd()))

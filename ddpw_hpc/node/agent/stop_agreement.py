@@ -8,6 +8,8 @@ from ..common.stop_board import Board
 
 
 class StopAgreement:
+    """One node's part in choosing the call at which `should_stop()` turns true on all ranks."""
+
     def __init__(self, board: Board, stage: Attempt, node: int, n_nodes: int) -> None:
         self._board, self._stage, self._node, self._n_nodes = board, stage, node, n_nodes
         self._calls: int | None = None
@@ -15,11 +17,11 @@ class StopAgreement:
 
     @property
     def under_way(self) -> bool:
-        """Ranks are being held back, so the folder deserves frequent looks."""
+        """Whether ranks are being held back, so that the folder should be looked at often."""
         return self._calls is not None and not self._reached
 
     def advance(self, names: list[str], *, wanted: bool) -> None:
-        """Take the next step, if this node or another wants the ranks to stop."""
+        """Move the agreement on, if this node or another wants the ranks to stop."""
         if self._reached or not (wanted or self.under_way or numbered(names, "calls", ".json")):
             return
         if self._calls is None:

@@ -28,7 +28,10 @@ _SAFETY = 1.2
 
 
 class SweepAgent(Agent):
-    """The first node claims trials and records them. The others run what it announces."""
+    """The agent of a sweep's worker.
+
+    The first node claims trials and records them. The other nodes run what it announces.
+    """
 
     def work(self) -> Done:
         self.trials = Trials(self.job, self.node.launch.number)
@@ -38,6 +41,7 @@ class SweepAgent(Agent):
         return self.job.path / "output"
 
     def _follow(self) -> Done:
+        """Run each try that the first node announces, until it announces that none is left."""
         for number in range(1 << 62):
             name = f"turn-{number}.json"
             self.wait_until(lambda: name in self.attempt.names())  # noqa: B023
@@ -54,6 +58,7 @@ class SweepAgent(Agent):
             (self.attempt.path / f"turn-{number - 1}.json").unlink(missing_ok=True)
 
     def _lead(self) -> Done:
+        """Claim and run trials until none is due, or until this attempt should take no more."""
         begin, plan = self.attempt.begin(), self.job.manifest.sweep
         deadline = (begin and begin.deadline) or math.inf
         turns, longest, result = 0, 0.0, Done(processes.host())
@@ -82,7 +87,10 @@ class SweepAgent(Agent):
         return dataclasses.replace(result, signalled=bool(self.node.events.terminations))
 
     def _due(self) -> Iterator[tuple[int, Try | None]]:
-        """Go round until nothing is left: a trial may come up again behind us."""
+        """Yield each trial that is due, with its latest try, until none is left.
+
+        This makes repeated passes, because a trial that was passed may become due again.
+        """
         found = True
         while found:
             found = False
@@ -105,7 +113,7 @@ class SweepAgent(Agent):
         )
 
     def _run(self, trial: int, claim: Try, turn: int) -> Done | None:
-        """Run a try and record it. If the worker itself is being ended, returns this node's end.
+        """Run a try, record it and return None. If the worker is being ended, return its Done.
 
         The claim then stays open, to be closed once it is known what happened to the worker.
         """
@@ -123,13 +131,14 @@ class SweepAgent(Agent):
         if self._was_interrupted(end, done):
             return dataclasses.replace(done[0], stopped=True)
         inline = self._small_results(stage) if end.reason == "completed" else {}
-        # Its own timeout_seconds is the trial's failure, whoever shared the allocation.
+        # Exceeding timeout_seconds is the trial's own failure, even if it shared the allocation.
         own = dataclasses.replace(claim, alone=True)
         sweep_ends.close_try(self.node.launch, trial, own, end, inline)
         self._tidy(stage, inline, checkpoints)
         return None
 
     def _was_interrupted(self, end: End, done: dict[int, Done]) -> bool:
+        """Whether a try ended because its worker was being ended, and not by its own doing."""
         signalled = any(node.signalled for node in done.values())
         if end.reason not in ("completed", "requeued"):
             return (
@@ -151,7 +160,10 @@ class SweepAgent(Agent):
         }
 
     def _tidy(self, stage: Attempt, inline: dict[str, str], checkpoints: Path) -> None:
-        """A trial that printed and saved nothing leaves only its record."""
+        """Remove a try's files that have served their purpose, and the folders that are empty.
+
+        A trial that printed and saved nothing leaves only its record.
+        """
         spent = {stage.result(int(rank)).name for rank in inline}
         for name in stage.names():
             if name in spent or name.startswith(_SCAFFOLDING):

@@ -21,7 +21,7 @@ _SHORTEST_CHARTED = 10.0
 
 
 class _History:
-    """Use over time, for charts: every two seconds at first, and in the end once a minute."""
+    """Usage over time, for charts. Its points are 2 s apart at first, and in the end a minute."""
 
     def __init__(self, path: Path, cpu: float) -> None:
         self._path, self._unwritten = path, b""
@@ -45,6 +45,8 @@ class _History:
 
 
 class Meter:
+    """The sampler that records one node's use of CPUs, memory and GPUs during an attempt."""
+
     def __init__(self, attempt: Attempt, node: int, *, on_gpus: bool) -> None:
         self._attempt, self._node, self._on_gpus = attempt, node, on_gpus
         self._start = time.monotonic()
@@ -56,12 +58,12 @@ class Meter:
         self._history = _History(metrics.usage_path(attempt.path, node), self._cpu)
 
     def tick(self, held: Collection[int] = ()) -> None:
-        """The load of GPUs that are only `held` by keep-alive is not use."""
+        """Take a sample if one is due. The GPUs that keep-alive has `held` count as idle."""
         now = time.monotonic()
         if now < self._next_sample:
             return
         self._sample(held)
-        # Often at first, when memory climbs fastest; and never more than 2% of the time.
+        # Sample often at first, when memory climbs fastest, but for at most 2% of the time.
         cost = time.monotonic() - now
         self._next_sample = now + max(min((now - self._start) / 20, 5), 0.25, 50 * cost)
         # A memory kill takes the agent too, so a new peak cannot wait for the next write.
@@ -104,7 +106,7 @@ class Meter:
 
 
 def _totals() -> tuple[float, int]:
-    """CPU seconds and resident bytes of this process and all below it."""
+    """Return the CPU seconds and resident bytes of this process and all its descendants."""
     cpu, memory = 0.0, 0
     for pid in (os.getpid(), *processes.descendants()):
         if fields := processes.stat(pid):

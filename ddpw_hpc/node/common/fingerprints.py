@@ -1,4 +1,4 @@
-"""Comparing plain data between caller and node without storing it: a global may hold a token."""
+"""Comparing plain data between caller and node by its hash, because a global may hold a token."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class _NotPlain(Exception):
 
 
 def fingerprint(value: object) -> str | None:
-    """None for anything but a modest amount of plain data."""
+    """Return a hash of a modest amount of plain data, or None for anything else."""
     budget = [_MAX_ITEMS]
 
     def spell(item: object) -> str:

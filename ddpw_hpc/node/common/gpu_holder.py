@@ -20,6 +20,8 @@ from .stop_board import Board
 
 
 class GpuHolder:
+    """The implementation of `context().keep_alive()` for one rank."""
+
     def __init__(self, device: str, local_rank: int, board: Board | None) -> None:
         self._job = JobFolder(Path(os.environ["DDPW_JOB_DIR"]))
         self._device, self._local_rank, self._board = device, local_rank, board
@@ -28,6 +30,7 @@ class GpuHolder:
 
     @contextmanager
     def holding(self, options: dict[str, Any]) -> Iterator[None]:
+        """Hold the GPU during a `with` block, if there is one and keep-alive is allowed."""
         if "gpu_ids" in options:
             raise ArgumentTypeError("keep_alive() holds this rank's own GPU, and takes no gpu_ids.")
         kind, _, index = self._device.partition(":")

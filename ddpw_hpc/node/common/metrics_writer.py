@@ -25,6 +25,8 @@ def _number(name: str, value: Any) -> float:
 
 
 class MetricsWriter:
+    """The implementation of `context().log()`, which appends to one rank's metrics file."""
+
     def __init__(self, job: str | None, stage: Path, rank: int) -> None:
         self._job, self._path = job, metrics.path_of(stage, rank)
         self._step: float | None = None
@@ -37,7 +39,7 @@ class MetricsWriter:
             raise ArgumentTypeError(f"log() needs a finite step, not {step}.")
         self._step = step
         try:
-            with open(self._path, "ab") as file:  # Closing is what shows it to NFS's other clients.
+            with open(self._path, "ab") as file:  # Other NFS clients see the line on close.
                 file.write(metrics.encode(step, time.time(), numbers))
         except OSError as error:
             if not self._has_warned:
@@ -45,7 +47,7 @@ class MetricsWriter:
             self._has_warned = True
 
     def _last_step(self) -> float:
-        """Counting goes on from earlier attempts."""
+        """Return the last step that was logged, in this attempt or an earlier one, or else -1."""
         if self._step is not None:
             return self._step
         stages: list[Attempt] = JobFolder(Path(self._job)).attempts() if self._job else []

@@ -32,7 +32,7 @@ def is_installed(path: str) -> bool:
 
 @functools.cache
 def frozen(job: JobFolder, path: str) -> str:
-    """Where the job finds what the caller had at `path`."""
+    """Return where the job finds what the caller had at `path`."""
     code = job.manifest.code
     if code.root and code.snapshot and not is_installed(path):
         real = Path(os.path.realpath(path))
@@ -45,7 +45,10 @@ def frozen(job: JobFolder, path: str) -> str:
 
 
 def editable_tables() -> list[dict[str, str]]:
-    """Where import hooks of editable installs (setuptools, editables) look for each package."""
+    """Return the package locations that the import hooks of editable installs look up.
+
+    This covers the hooks of setuptools and of editables.
+    """
     tables = [
         getattr(m, "MAPPING", {})
         for n, m in list(sys.modules.items())
@@ -55,7 +58,10 @@ def editable_tables() -> list[dict[str, str]]:
 
 
 def add_outside_paths(job: JobFolder) -> None:
-    """The caller's additions to `sys.path` that are not the project's: libraries may live there."""
+    """Add the entries of the caller's `sys.path` that are not the project's to this one.
+
+    Libraries may be installed there.
+    """
     code = job.manifest.code
     outside = [p for p in code.sys_path[1:] if frozen(job, p) == p and p not in sys.path]
     if code.snapshot:
@@ -64,7 +70,7 @@ def add_outside_paths(job: JobFolder) -> None:
 
 @functools.cache
 def _redirection(job: JobFolder) -> tuple[list[str], str, list[tuple[dict[str, str], str, str]]]:
-    """The new `sys.path`, the new PYTHONPATH, and the entries of editable installs to change."""
+    """Return the new `sys.path`, the new PYTHONPATH, and the editable installs' new entries."""
     runtime = job.manifest.runtime
     own = [frozen(job, path) for path in job.manifest.code.sys_path]
     search_path = [*own[:1], runtime, *own[1:], *(frozen(job, path) for path in sys.path)]
@@ -132,7 +138,7 @@ def import_file(name: str, path: str) -> None:
 
 
 class _Hook:
-    """Calls back once a module has been imported, and then steps aside."""
+    """An import hook that calls back once a module has been imported, and then removes itself."""
 
     def __init__(self, name: str, callback: Callable[[Any], object]) -> None:
         self.name, self.callback, self.looking = name, callback, False

@@ -13,7 +13,8 @@ from pathlib import Path
 from ...store import records
 from ...store.folder import Attempt
 
-# A socket's path holds 103 bytes on macOS and 107 on Linux. Ray adds 64 to ours, and we add 25.
+# A socket's path holds 103 bytes on macOS and 107 on Linux. Below this parent, our folders
+# take 25 of them and Ray's names take 64.
 _LONGEST_PARENT = 14
 
 
@@ -30,21 +31,27 @@ def _prefix(attempt: Attempt, node: int) -> str:
 
 
 def create(attempt: Attempt, node: int) -> Path:
-    """Ray opens the folder that it is given to everyone, so it gets one inside ours."""
+    """Create a private folder, and return a path inside it for Ray to use.
+
+    Ray makes the folder that it is given accessible to everyone, so it must not get ours.
+    """
     with records.writing(_parent()):
         return Path(tempfile.mkdtemp(prefix=_prefix(attempt, node), dir=_parent()), "r")
 
 
 def remove(attempt: Attempt, node: int) -> None:
-    """By name, so that the guard can do it for an agent that was killed."""
+    """Remove a node's private folders.
+
+    They are found by name, so that the guard can do this for an agent that was killed.
+    """
     for folder in _parent().glob(f"{_prefix(attempt, node)}*"):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def missing(where: str) -> str | None:
-    """What to say if this interpreter has no Ray."""
+    """Return the message to show if this interpreter has no Ray, or else None."""
     spec = importlib.util.find_spec("ray")
-    if spec and spec.origin:  # A mere folder of that name has none.
+    if spec and spec.origin:  # A mere folder named `ray` has no origin.
         return None
     return (
         f"engine='ray' needs Ray, which {sys.executable} on {where} does not have. Install it "

@@ -68,13 +68,16 @@ def _resolve(name: str) -> list[str]:
 
 
 def _resolves_outward(name: str) -> bool:
-    """Debian, for one, maps a host's own name to 127.0.1.1."""
+    """Whether a name resolves, and to no loopback address.
+
+    Debian, for one, maps a host's own name to 127.0.1.1.
+    """
     found = _resolve(name)
     return bool(found) and not any(map(is_loopback, found))
 
 
 def _interfaces() -> dict[str, str]:
-    """The IPv4 address of each network interface but the loopback."""
+    """Return the IPv4 address of each network interface but the loopback."""
     found = {}
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         for _, name in socket.if_nameindex():
@@ -85,7 +88,10 @@ def _interfaces() -> dict[str, str]:
 
 
 def own_addresses(site: Site) -> list[str]:
-    """Ways to reach this node, the likeliest first. Its own name may mean nothing to its peers."""
+    """Return the names and addresses at which this node may be reached, the likeliest first.
+
+    There are several, because its own name may mean nothing to its peers.
+    """
     slurm_name, interfaces = slurm_job.node_name(), _interfaces()
     if site.master_interface:
         if site.master_interface not in interfaces:
@@ -101,12 +107,12 @@ def own_addresses(site: Site) -> list[str]:
 
 
 def own_choice(addresses: list[str]) -> str:
-    """How the first node's ranks reach that same node."""
+    """Return the address at which the first node's ranks reach that same node."""
     return next(filter(_resolves_outward, addresses), addresses[0])
 
 
 def choose_address(addresses: list[str], port: int | None = None) -> str:
-    """The first address that leads off this node; with a `port`, the first that answers on it."""
+    """Return the first address that is no loopback and, if a `port` is given, answers on it."""
     for address in filter(_resolves_outward, addresses):
         with suppress(OSError):
             if port:
@@ -124,7 +130,7 @@ def is_loopback(address: str) -> bool:
 
 
 def numeric(address: str) -> str:
-    """IPv4 where there is a choice."""
+    """Resolve a name to an IP address, and prefer IPv4 where there is a choice."""
     found = [each.removeprefix("::ffff:") for each in _resolve(address)]
     if not found:
         raise DdpwError(f"{processes.host()} cannot resolve {address!r}. Check master_addr.")
@@ -132,7 +138,7 @@ def numeric(address: str) -> str:
 
 
 def address_towards(peer: str) -> str:
-    """This node's own address on the way to another."""
+    """Return this node's own address on the route to `peer`."""
     family = socket.AF_INET6 if ":" in peer else socket.AF_INET
     try:
         with socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -146,7 +152,11 @@ def address_towards(peer: str) -> str:
 
 
 def help_gloo(master: str) -> None:
-    """Gloo listens on what this host's name resolves to. If that is useless, name an interface."""
+    """Point Gloo at the interface that leads to `master`, if this host's name is of no use.
+
+    By default Gloo listens on what that name resolves to, which may be a loopback address. The
+    user's own GLOO_SOCKET_IFNAME is kept.
+    """
     if "GLOO_SOCKET_IFNAME" in os.environ or _resolves_outward(processes.host()):
         return
     with suppress(OSError, DdpwError):

@@ -12,7 +12,7 @@ from ...spec.messages import ranges
 from ...store.folder import OWN_FRAMES, RUNTIME_ENTRY, Attempt, numbered
 from ...store.schema import Stacks
 
-# Neither USR1 (NCCL may take it) nor USR2 (sites send it).
+# This is neither SIGUSR1, which NCCL may take, nor SIGUSR2, which sites send.
 STACK_SIGNAL: int = getattr(signal, "SIGRTMIN", signal.SIGURG - 4) + 4
 REQUEST = "stack-request"
 
@@ -22,7 +22,7 @@ _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 
 
 def readable(dump: str, *, crashed: bool = False) -> str:
-    """The main thread (or the one that crashed) as a traceback, with its source lines."""
+    """Return a dump's main thread, or the one that crashed, as a traceback with source lines."""
     pieces = _THREAD.split(dump)
     threads = list(zip(pieces[1::2], pieces[2::2], strict=True))
     if not threads:
@@ -39,15 +39,20 @@ def readable(dump: str, *, crashed: bool = False) -> str:
 
 
 def answers(stage: Attempt, request: int) -> dict[int, Stacks]:
+    """Return the stacks with which the nodes have answered a request, by node."""
     return stage.by_node(f"stacks-{request}", Stacks)
 
 
 def requests(names: list[str]) -> list[int]:
+    """Return the numbers of the requests for stacks among a folder's `names`."""
     return numbered(names, REQUEST)
 
 
 def groups(nodes: Iterable[Stacks]) -> list[tuple[list[int], list[str], str]]:
-    """Ranks, their hosts and their common stack. The smallest group, the odd one, is first."""
+    """Group ranks by their stack, and return each group's ranks, hosts and stack.
+
+    The smallest group comes first, because it is the odd one out.
+    """
     members: Mapping[str, dict[int, str]] = defaultdict(dict)
     for node in nodes:
         for rank, stack in node.by_rank.items():
@@ -57,6 +62,7 @@ def groups(nodes: Iterable[Stacks]) -> list[tuple[list[int], list[str], str]]:
 
 
 def render(nodes: Iterable[Stacks]) -> str:
+    """Return the stacks as text, with each distinct stack shown once."""
     found = groups(nodes)
     blocks = []
     for ranks, hosts, stack in found:

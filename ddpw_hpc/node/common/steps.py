@@ -8,7 +8,10 @@ from ...store.folder import RUNTIME_ENTRY, Launch
 
 
 def command(launch: Launch, step: str, python: str | None = None) -> list[str]:
-    """The command line of a step. Those inside an attempt take its folder as a last argument."""
+    """Return the command line of a step.
+
+    For a step inside an attempt, the attempt's folder must be appended.
+    """
     manifest = launch.job.manifest
     entry = os.path.join(manifest.runtime, RUNTIME_ENTRY)
     return [python or manifest.python, "-u", entry, step, str(launch.path)]

@@ -1,9 +1,10 @@
-"""A few words of memory that an agent shares with its ranks.
+"""The board: a few words of memory that an agent shares with its ranks.
 
 `should_stop()` must give every rank the same answer at the same call, at the cost of a memory read
-and with no process group. Each rank counts its calls here. To stop, the agent closes the gate and
-only then reads the counts, so no call beyond them has been answered. The agents swap their counts
-through the job folder, and all name the call after the highest.
+and with no process group. Each rank counts its calls here. To stop, the agent first sets a flag,
+the gate, which makes further calls wait. Only then does it read the counts, so no call beyond them
+has been answered. The agents swap their counts through the job folder, and all choose the call
+after the highest as the first to return true.
 """
 
 from __future__ import annotations
@@ -25,12 +26,15 @@ def _folder() -> Path:
 
 
 def remove_boards_of(agent: int) -> None:
+    """Delete the boards that the agent with this process id has left behind."""
     for path in _folder().glob(f"ddpw-board-{agent}-*"):
         with suppress(OSError):
             path.unlink()
 
 
 class Board:
+    """One process's mapping of a board."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         with open(path, "r+b") as file:
@@ -38,7 +42,7 @@ class Board:
 
     @staticmethod
     def create(ranks: int) -> Board:
-        # A file, so that a Python started by a shell script can find it too.
+        # The board is a file, so that a Python started by a shell script can find it too.
         descriptor, path = tempfile.mkstemp(prefix=f"ddpw-board-{os.getpid()}-", dir=_folder())
         os.write(descriptor, bytes(8 * _WORDS * (ranks + 1)))
         os.close(descriptor)
@@ -50,6 +54,7 @@ class Board:
     # The rank's side.
 
     def should_stop(self, local_rank: int) -> bool:
+        """Count this call, and return whether to stop. At a closed gate, wait for the agreement."""
         words, slot = self._words, _WORDS * (local_rank + 1) + _CALLS
         words[slot] = call = words[slot] + 1
         if not words[_GATE]:
@@ -73,23 +78,24 @@ class Board:
     # The agent's side.
 
     def halt(self) -> None:
-        """Say that the next SIGTERM is the agent's, and no mere warning from Slurm."""
+        """Tell the ranks that the next SIGTERM is the agent's, and not a warning from Slurm."""
         self._words[_HALT] = 1
 
     def close_gate(self) -> int:
-        """Hold further calls back. Returns the highest call that may have been answered."""
+        """Make further calls wait, and return the highest call that may have been answered."""
         self._words[_GATE] = 1
         time.sleep(0.002)  # Lets a count that another core has just written become visible.
         return self.calls()
 
     def calls(self) -> int:
+        """Return the most calls of `should_stop()` that any rank on this node has made."""
         return max(self._column(_CALLS))
 
     def stop_at(self, call: int) -> None:
         self._words[_STOP_AT] = call
 
     def holding(self) -> list[int]:
-        """The local ranks whose GPUs are under keep-alive."""
+        """Return the local ranks whose GPUs are under keep-alive."""
         return [rank for rank, flag in enumerate(self._column(_HOLDING)) if flag]
 
     def beats(self) -> int:

@@ -32,9 +32,11 @@ def _replace_handler(package: ModuleType) -> None:
 
 
 def _note_termination(connector: Any, number: int, frame: FrameType | None) -> None:
-    """Lightning's own starts a broadcast here, in between whichever collectives are under way.
+    """Stand in for Lightning's SIGTERM handler, and set its flag without a broadcast.
 
-    A task that asks `should_stop()` is left to stop at the step that all ranks agree on.
+    Lightning's own handler starts a broadcast in between whichever collectives are under way. On a
+    mere warning from Slurm, the flag stays unset for a task that calls `should_stop()`, so that it
+    stops at the training step that all ranks agree on.
     """
     board = Board(os.environ["DDPW_BOARD"])
     if board.is_halting() or not board.calls() or not slurm_job.in_step():

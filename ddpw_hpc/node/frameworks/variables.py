@@ -1,4 +1,4 @@
-"""Showing a rank's world to libraries that do not take it from torchrun's variables alone."""
+"""The variables for libraries that need more than torchrun's to learn the job's shape."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from ...spec.platform import Platform, device_type
 
 
 def variables(platform: Platform, rank: int) -> dict[str, str]:
+    """Return a rank's variables for Lightning, Accelerate and scripts that read Slurm's."""
     each = platform.n_procs_per_node
     nodes = platform.world_size // each
-    # Lightning takes these as its Trainer's defaults. Without them, and without the last, each
-    # rank on a CPU would train alone.
+    # Lightning takes these as its Trainer's defaults. Without them, and without
+    # ACCELERATE_USE_CPU for Accelerate, each rank on a CPU would train alone.
     defaults = {"PL_TRAINER_DEVICES": str(each), "PL_TRAINER_NUM_NODES": str(nodes)}
     if platform.world_size > 1 and device_type(platform) == "cpu":
         defaults |= {"PL_TRAINER_ACCELERATOR": "cpu", "ACCELERATE_USE_CPU": "true"}

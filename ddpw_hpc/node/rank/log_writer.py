@@ -13,7 +13,7 @@ _TAIL_BYTES = 4096
 
 
 def log_paths(job: JobFolder, stage: Attempt, rank: int, trial: int | None = None) -> list[Path]:
-    """The log in the job folder, and the copy that `console_logs` asks for."""
+    """Return the paths of a rank's log in the job folder, and of any copy for `console_logs`."""
     if not (folder := job.platform.console_logs):
         return [stage.log(rank)]
     name = f"{job.id}_{rank}.log" if trial is None else f"{job.id}_trial{trial}_{rank}.log"
@@ -21,7 +21,10 @@ def log_paths(job: JobFolder, stage: Attempt, rank: int, trial: int | None = Non
 
 
 class Log:
-    """Files appear with the first byte. A failed write loses output, never the task."""
+    """A writer that masks secrets and appends to log files, which it creates at the first byte.
+
+    A failed write loses output and is noted in `error`, but never fails the task.
+    """
 
     def __init__(self, paths: list[Path], secrets: Iterable[str] = ()) -> None:
         self.size = 0
@@ -55,5 +58,5 @@ class Log:
         while self._files:
             try:
                 os.close(self._files.popitem()[1])
-            except OSError as error:  # NFS reports a full disk only now.
+            except OSError as error:  # NFS reports a full disk only on close.
                 self.error = error

@@ -42,7 +42,7 @@ class Assignment:
 
 
 def start(launch: Launch, assignment: Assignment, *, fresh: bool) -> NoReturn:
-    """Take over a newly forked process."""
+    """Turn a newly forked process into a rank, in a fresh interpreter if `fresh` is set."""
     try:
         processes.die_with_parent()
         if fresh and launch.job.manifest.kind != "command":
@@ -56,11 +56,13 @@ def start(launch: Launch, assignment: Assignment, *, fresh: bool) -> NoReturn:
 
 
 def resume(launch: Launch, assignment: str) -> NoReturn:
-    """Go on in a fresh interpreter."""
+    """Run the rank in the fresh interpreter that `start` has executed."""
     _Rank(launch, Assignment(**json.loads(assignment))).live()
 
 
 class _Rank:
+    """One rank as seen from inside its own process."""
+
     def __init__(self, launch: Launch, assignment: Assignment) -> None:
         self.job = launch.job
         self.assignment = assignment
@@ -68,12 +70,13 @@ class _Rank:
         self.pid = os.getpid()
 
     def live(self) -> NoReturn:
+        """Run the task, report any failure to the agent, and exit."""
         project_imports.use_snapshot(self.job)
         code, inherited = 0, len(sys.modules)
         try:
             self._run()
         except Requeue:
-            pass  # The board has the request.
+            pass  # The request for a requeue is already on the board.
         except BaseException as error:
             if not failures.is_clean_exit(error):
                 code = self._fail(error)
@@ -128,7 +131,7 @@ class _Rank:
             line[int(position)] = project_imports.frozen(self.job, path)
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
         self._offer_interpreters_programs()
-        for number in (signal.SIGPIPE, signal.SIGXFSZ, STACK_SIGNAL):  # Ignored here.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, STACK_SIGNAL):  # This process ignores them.
             signal.signal(number, signal.SIG_DFL)
         self._started()
         try:
@@ -139,7 +142,10 @@ class _Rank:
             os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
     def _offer_interpreters_programs(self) -> None:
-        """`-- python x.py` and `-- pytest` mean those of the job's environment."""
+        """Put the folder of the Platform's `interpreter` on PATH, unless `env` sets PATH.
+
+        `-- python x.py` and `-- pytest` then run the programs of the job's environment.
+        """
         platform, folder = self.job.platform, os.path.dirname(sys.executable)
         path = os.get_exec_path()
         if platform.interpreter and "PATH" not in platform.env and folder not in path:
@@ -170,7 +176,8 @@ class _Rank:
             )
         try:
             if self.job.manifest.kind == "wrapper":
-                os.environ.update(master)  # The group is ours to create, whatever the import set.
+                # We create the process group, so undo any change that the import made to these.
+                os.environ.update(master)
                 value = task_call.call_wrapped(call, platform, self.stage, self._started)
             else:
                 value = task_call.call_remote(call, platform, self._started)

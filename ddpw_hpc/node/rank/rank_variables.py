@@ -19,7 +19,7 @@ class Master:
     address: str
     port: int
     store: bool = False
-    """Whether we host the store. Otherwise rank 0 does."""
+    """Whether the first node's agent hosts the TCPStore. Otherwise rank 0 does."""
 
 
 def checkpoint_dir(job: JobFolder, trial: int | None) -> Path:
@@ -29,6 +29,7 @@ def checkpoint_dir(job: JobFolder, trial: int | None) -> Path:
 def for_rank(
     job: JobFolder, stage: Attempt, master: Master, rank: int, trial: int | None = None
 ) -> dict[str, str]:
+    """Return the variables to add to one rank's environment."""
     platform = job.platform
     node, local_rank = divmod(rank, platform.n_procs_per_node)
     kind = device_type(platform)

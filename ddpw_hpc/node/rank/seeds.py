@@ -7,7 +7,10 @@ from ..common.project_imports import when_imported
 
 
 def reseed_from_system() -> None:
-    """Forked ranks would otherwise all draw the same numbers. `random` reseeds itself."""
+    """Give numpy and torch fresh seeds from the system, if they are already imported.
+
+    Forked ranks would otherwise all draw the same numbers. `random` reseeds itself after a fork.
+    """
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):

@@ -1,4 +1,4 @@
-"""Ending a forked rank like a normal interpreter, less the second it takes to tear torch down."""
+"""Ending a forked rank as an interpreter would end, but without torch's second of teardown."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from ..common.project_imports import is_installed
 
-# These have no finaliser, and an object's `__del__` may still need them.
+# Globals of these types are kept: they have no finaliser, and a `__del__` may still need them.
 _KEPT = (ModuleType, type, FunctionType, BuiltinFunctionType, str, bytes, int, float, os.PathLike)
 
 
@@ -24,7 +24,10 @@ _LIBC = ctypes.CDLL(None)
 
 
 def leave(code: int, inherited_modules: int) -> NoReturn:
-    """The first `inherited_modules` of `sys.modules` were there before the task."""
+    """Wait for threads, run exit handlers and finalisers, flush files, and exit with `code`.
+
+    The first `inherited_modules` of `sys.modules` were there before the task, and are left alone.
+    """
     try:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
@@ -40,7 +43,11 @@ def leave(code: int, inherited_modules: int) -> NoReturn:
 
 
 def _groups_of_ddp() -> list[object]:
-    """A model that is last to let go of a gloo group can deadlock with its threads over the GIL."""
+    """Return the process groups of all DDP models, so that they can be kept until the exit.
+
+    A model that drops the last reference to a gloo group can deadlock with the group's threads over
+    the GIL.
+    """
     ddp = getattr(sys.modules.get("torch.nn.parallel"), "DistributedDataParallel", None)
     models = (obj for obj in gc.get_objects() if issubclass(type(obj), ddp)) if ddp else ()
     return [vars(model).get("process_group") for model in models]
@@ -60,7 +67,10 @@ def _release_globals(inherited: int) -> None:
 
 
 def _close_files() -> None:
-    """Outer layers first: text, then compressors and the like, then buffers."""
+    """Flush all open files, and close those that wrap another, such as compressors.
+
+    Outer layers go first: text, then compressors and the like, then buffers.
+    """
     streams = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
     files = [obj for obj in gc.get_objects() if issubclass(type(obj), io._io._IOBase)]  # type: ignore[attr-defined]
     for file in (*(f for f in files if isinstance(f, io.TextIOBase)), *streams):

@@ -24,7 +24,7 @@ INJECTED = ("global_rank", "local_rank", "group", "platform")
 
 
 def injected_names(function: Callable[..., Any], n_args: int) -> list[str]:
-    """Which of our keywords a task takes, and has not been given by position."""
+    """Return those of our keywords that a task takes and has not been given by position."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -37,6 +37,7 @@ def injected_names(function: Callable[..., Any], n_args: int) -> list[str]:
 
 
 def call_remote(payload: Payload, platform: Platform, started: Callable[[], None]) -> Any:
+    """Call a `@remote` function, which gets no process group and none of our keywords."""
     if "seed" in given_fields(platform):
         seeds.apply(platform.seed)
     started()
@@ -46,7 +47,11 @@ def call_remote(payload: Payload, platform: Platform, started: Callable[[], None
 def call_wrapped(
     payload: Payload, platform: Platform, stage: Attempt, started: Callable[[], None]
 ) -> Any:
-    """On an exception the process group is left standing, so that the report beats its echoes."""
+    """Call a `@wrapper` function with its device, process group, seed and keywords set up.
+
+    After an exception the process group is left standing, so that this rank reports its failure
+    before its peers report a lost connection.
+    """
     rank, local_rank = int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"])
     _select_device(platform)
     with _process_group(platform, rank, stage.path / "rendezvous") as group:
@@ -76,6 +81,7 @@ def _select_device(platform: Platform) -> None:
 
 @contextmanager
 def _process_group(platform: Platform, rank: int, file: Path) -> Iterator[Any]:
+    """Create the process groups, and yield this rank's, or None if `ipc_groups` is None."""
     if platform.ipc_groups is None:
         yield None
         return
@@ -108,7 +114,7 @@ def _process_group(platform: Platform, rank: int, file: Path) -> Iterator[Any]:
         and not options.get("store")
         and os.environ["TORCHELASTIC_USE_AGENT_STORE"] != "True"
     ):
-        dist.barrier()  # Rank 0 hosts the store, and must not leave while others still need it.
+        dist.barrier()  # Rank 0 hosts the TCPStore, and must stay while others still need it.
     yield group
     leave_process_group()
 

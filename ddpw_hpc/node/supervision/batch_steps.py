@@ -17,7 +17,7 @@ from ...store.schema import Begin, Handle
 
 
 def begin(launch: Launch) -> int:
-    """Print the folder of a new attempt; or nothing, if the job is not to run (again)."""
+    """Open a new attempt and print its folder. Print nothing if the job is not to run (again)."""
     platform, is_sweep = launch.job.platform, launch.job.manifest.sweep is not None
     run: Run = launch.worker(slurm_job.array_index()) if is_sweep else launch
     own = slurm_job.submitted_id()

@@ -1,4 +1,4 @@
-"""Keeping the small files of an attempt alike on hosts that share no file system.
+"""Copying an attempt's small files between hosts that share no file system.
 
 Agents talk through the attempt's folder. Here each host has its own, so the supervisors copy what
 appears in one to all others, through the first host. No caller is involved.
@@ -34,6 +34,7 @@ def _proof(token: str, role: bytes, challenge: bytes) -> bytes:
 
 
 def _exactly(link: socket.socket, size: int) -> bytes:
+    """Read `size` bytes, or fewer if the other side closes the link first."""
     data = b""
     while len(data) < size and (more := link.recv(size - len(data))):
         data += more
@@ -41,7 +42,7 @@ def _exactly(link: socket.socket, size: int) -> bytes:
 
 
 def _greet(link: socket.socket, token: str, own: int) -> int | None:
-    """The other side's node, once each has shown the other that it knows the job's token."""
+    """Exchange proofs of knowing the job's token. Return the other node's number, or None."""
     challenge, name = os.urandom(16), own.to_bytes(4, "big")
     link.settimeout(5)
     link.sendall(name + challenge)
@@ -52,7 +53,10 @@ def _greet(link: socket.socket, token: str, own: int) -> int | None:
 
 
 def admit(listener: socket.socket, token: str) -> tuple[int, socket.socket] | None:
-    """On the first host: the next node to arrive, if one does within a moment."""
+    """Accept another node on the first host. Return its number and link, or None if none comes.
+
+    This waits only for a moment, and turns away a peer that does not know the token.
+    """
     listener.settimeout(0.2)
     with suppress(OSError):
         link = listener.accept()[0]
@@ -64,7 +68,7 @@ def admit(listener: socket.socket, token: str) -> tuple[int, socket.socket] | No
 
 
 def reach(addresses: list[str], port: int, token: str, own: int) -> socket.socket | None:
-    """On the others: a link to the first host."""
+    """Connect to the first host, and return the link, or None if no address leads to it."""
     for address in addresses:
         with suppress(OSError):
             link = socket.create_connection((address, port), timeout=5)
@@ -76,13 +80,15 @@ def reach(addresses: list[str], port: int, token: str, own: int) -> socket.socke
 
 
 class Relay:
+    """The threads that send an attempt's new files to other hosts, and write those that arrive."""
+
     def __init__(
         self, attempt: Attempt, links: dict[int, socket.socket], lost: Callable[[int], None]
     ) -> None:
-        """`lost` is told of a node that falls silent before its end is known."""
+        """Start relaying. `lost` is called with a node that falls silent before it is done."""
         self._attempt, self._lost = attempt, lost
         self.links = dict(links)
-        """By node: those that are still up."""
+        """The links that are still up, by node."""
         self._seen: dict[str, tuple[int, int]] = {}
         self._lock = threading.RLock()
         self._closing = threading.Event()
@@ -98,7 +104,7 @@ class Relay:
 
     def _tell(self, line: bytes, but: int | None = None) -> None:
         for node, link in list(self.links.items()):
-            with suppress(OSError):  # Its listener notices.
+            with suppress(OSError):  # The link's `_listen` thread notices that it is broken.
                 if node != but:
                     link.sendall(line)
 
@@ -112,6 +118,7 @@ class Relay:
                         self._tell(json.dumps([name, content.decode()]).encode() + b"\n")
 
     def _speak(self) -> None:
+        """Send changed files until the relay closes, and an empty line regularly as a heartbeat."""
         beat = 0.0
         while not self._closing.wait(0.03):
             self._send_news()
@@ -121,6 +128,7 @@ class Relay:
                     self._tell(b"\n")
 
     def _listen(self, node: int, link: socket.socket) -> None:
+        """Write the files that a node sends and pass them on to the others, until its link ends."""
         with suppress(OSError, ValueError, StoreError), link.makefile("rb") as lines:
             while (line := lines.readline(_LONGEST_LINE)).endswith(b"\n"):
                 name, content = json.loads(line) if line.strip() else ("", "")
@@ -137,7 +145,10 @@ class Relay:
         del self.links[node]
 
     def close(self) -> None:
-        """Send the last news, and wait until it is read: closing early could reset the link."""
+        """Send the last changes, and wait until they are read.
+
+        Closing earlier could reset the link.
+        """
         self._closing.set()
         self._send_news()
         for link in list(self.links.values()):

@@ -1,7 +1,7 @@
 """The guard: the agents' small parent, which outlives whatever kills them.
 
 Guard and agent both adopt orphans, and each ends all that is left when the other dies. The guard
-also keeps the allocation's clock, so that the agent never waits for a scheduler.
+also watches the time limit, so that the agent never waits for a scheduler.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ _LOOK_EVERY = 2.0
 
 
 class Guard:
+    """The watch over one attempt's agents, which gives the notice and ends agents that linger."""
+
     def __init__(self, launch: Launch, attempt: Attempt, events: Events) -> None:
         self.launch, self.attempt, self.events = launch, attempt, events
         self.agents: dict[int, int] = {}
@@ -38,10 +40,10 @@ class Guard:
         self._abort_at = self._kill_at = math.inf
 
     def tick(self) -> None:
-        """Called at least five times a second, for what is particular to a target."""
+        """Do what is particular to a target. `watch` calls this at least five times a second."""
 
     def watch(self) -> int:
-        """Until the last agent has ended. Returns 0 if each one's end is on record."""
+        """Watch until the last agent has ended. Return 0 if each one's end is on record."""
         status, nodes = 0, list(self.agents.values())
         while self.agents:
             self.events.wait(0.2)
@@ -60,8 +62,9 @@ class Guard:
         return status
 
     def _keep_time(self) -> None:
+        """Give the notice, write the abort or kill the agents, whichever is due."""
         now = time.time()
-        if now >= self._next_look:  # An agent that is stuck cannot see the word by itself.
+        if now >= self._next_look:  # An agent that is stuck cannot see the abort by itself.
             self._next_look = now + _LOOK_EVERY
             if ABORT in self.attempt.names():
                 self._kill_at = min(self._kill_at, now + _AGENT_GRACE)
@@ -96,6 +99,10 @@ class Guard:
         self.attempt.write("interruption", dataclasses.replace(cause, time=first.time))
 
     def _ended(self, pid: int, code: int) -> int:
+        """Handle an agent's exit, and abort the attempt unless the agent finished properly.
+
+        Return 0 if the node's end is on record, and otherwise the status to exit with.
+        """
         index = self.agents.pop(pid)
         if code == 0 and f"done-{index}.json" in self.attempt.names():
             return 0

@@ -1,6 +1,6 @@
 """One host's supervisor for one attempt of a job that spans plain hosts.
 
-The caller has locked devices on every host, and judges the attempt. This only runs one node of it.
+The caller has locked devices on every host, and judges the attempt. This runs just one node of it.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ _ARRIVAL_TIMEOUT, _LINGER = 60.0, 30.0
 
 @dataclass(frozen=True)
 class Orders:
+    """What the caller tells one host about the attempt that it is to take part in."""
+
     attempt: int
     hosts: list[str]
     """The targets' names, in the order of their nodes."""
@@ -42,13 +44,15 @@ class Orders:
 
 
 def supervise_node(launch: Launch, given: str) -> int:
+    """Run this host's node of one attempt. `given` is its Orders, as JSON."""
     orders, token = Orders(**json.loads(given)), os.environ.pop(TOKEN)
     index = launch.job.manifest.part.index if launch.job.manifest.part else 0
     for descriptor in (*orders.locks, *filter(None, [orders.listener])):
         os.set_inheritable(descriptor, False)
     processes.adopt_orphans()
     supervisor = Supervisor(launch, 0)
-    # Every host has the relay's token, by SSH. Ray sends its own in the clear, so it gets another.
+    # Every host has received the relay's token over SSH. Ray sends its token in the clear, so it
+    # gets a different one, derived from the relay's.
     supervisor.ray_token = hmac.digest(token.encode(), b"ray", "sha256").hex()
     begin = dataclasses.replace(supervisor.begin(launch)[0], hosts=orders.hosts)
     attempt = attempts.open_next(launch, launch, begin, orders.attempt)
@@ -75,12 +79,13 @@ def supervise_node(launch: Launch, given: str) -> int:
             _give_up(attempt, index, _why_silent(launch, attempt, index, status))
     deadline = time.monotonic() + _LINGER
     while index == 0 and copier.links and time.monotonic() < deadline:
-        time.sleep(0.02)  # The others' news passes through here.
+        time.sleep(0.02)  # The other hosts' files are still relayed through this one.
     copier.close()
     return 0
 
 
 def _gather(supervisor: Supervisor, orders: Orders, token: str) -> dict[int, socket.socket]:
+    """Wait on the first host for the others to connect, and return their links by node."""
     links: dict[int, socket.socket] = {}
     deadline = time.monotonic() + _ARRIVAL_TIMEOUT
     with socket.socket(fileno=orders.listener) as listener:
@@ -98,6 +103,7 @@ def _join(orders: Orders, token: str, index: int) -> dict[int, socket.socket]:
 
 
 def _apart(orders: Orders, index: int, absent: list[int]) -> Failure:
+    """Return the failure that says which hosts could not reach each other."""
     own, others = orders.hosts[index], ", ".join(orders.hosts[node] for node in absent)
     if index == 0:
         return Failure("start", f"{others} did not reach {own} in time.", host=others)
@@ -109,7 +115,10 @@ def _apart(orders: Orders, index: int, absent: list[int]) -> Failure:
 
 
 def _why_silent(launch: Launch, attempt: Attempt, index: int, status: int) -> Failure | None:
-    """The evidence is on this host alone. None if the agent was ended for another's sake."""
+    """Return why this host's agent ended without a record, or None if another node is the cause.
+
+    This is judged here, because the evidence is on this host alone.
+    """
     evidence = verdict.gather(launch.job, launch, attempt, status)
     others = {node: Done("") for node in range(evidence.platform.n_nodes) if node != index}
     failure = verdict.judge(dataclasses.replace(evidence, done=others)).failure
@@ -117,6 +126,7 @@ def _why_silent(launch: Launch, attempt: Attempt, index: int, status: int) -> Fa
 
 
 def _give_up(attempt: Attempt, index: int, failure: Failure | None) -> None:
+    """Record this node as stopped, in place of its agent, and abort the attempt."""
     done = Done(processes.host(), [failure] if failure else [], stopped=True)
     attempt.write(f"done-{index}", done)
     attempt.mark(ABORT)

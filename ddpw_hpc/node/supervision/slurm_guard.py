@@ -1,4 +1,4 @@
-"""What srun starts on each node: a guard that knows what Slurm's signals mean."""
+"""The guard that srun starts on each node, which knows what Slurm's signals mean."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from ...machine.signals import Events
 from ...store.folder import Attempt, Launch, Run
 from .guard import Guard
 
-# Slurm's SIGKILL follows its last SIGTERM by KillWait, 30 s by default. The rest is for requeueing.
+# How long the ranks may go on after Slurm's last SIGTERM. Its SIGKILL follows after KillWait, 30 s
+# by default, and the rest of that time is needed for requeueing.
 _LAST_CHANCE = 15.0
 
 
 class _SlurmGuard(Guard):
-    """The first node's guard asks Slurm what each signal means, and tells the other nodes."""
+    """A guard under Slurm. The first node's asks what each signal means, and tells the others."""
 
     def __init__(
         self, launch: Launch, run: Run, attempt: Attempt, events: Events, leads: bool
@@ -36,7 +37,7 @@ class _SlurmGuard(Guard):
             self._on_termination()
 
     def _confirm_deadline(self) -> None:
-        """An administrator may have extended the limit."""
+        """Ask Slurm for the deadline again, because an administrator may have extended it."""
         standing = slurm_commands.standing()
         if standing and standing.deadline and standing.deadline > self.deadline + 30:
             self.deadline = standing.deadline
@@ -44,6 +45,7 @@ class _SlurmGuard(Guard):
             self._confirmed = self.deadline
 
     def _on_termination(self) -> None:
+        """Find out why a SIGTERM came, record the cause, and abort if Slurm is ending the job."""
         platform, standing, begin = (
             self.launch.job.platform,
             slurm_commands.standing(),
@@ -65,7 +67,7 @@ class _SlurmGuard(Guard):
 def guard_node(launch: Launch, run: Run, attempt: Attempt, serve: Callable[[int], int]) -> int:
     """Fork this node's agent, which calls `serve` with the node's number, and guard it.
 
-    Returns the exit status. One other than 0 makes srun kill the other nodes.
+    Return the exit status. Any status but 0 makes srun kill the other nodes.
     """
     index, events = slurm_job.task_index(), Events()
     processes.adopt_orphans()

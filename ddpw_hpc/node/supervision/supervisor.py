@@ -1,4 +1,4 @@
-"""The stand-in for a scheduler, here or on a plain host: it starts each attempt's agents."""
+"""The supervisor, which starts and judges each attempt where no batch script of ours does."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ WAITING = "waiting.json"
 
 
 def supervise(launch: Launch) -> int:
+    """Wait for the jobs that a launch is to run after, and then run it to its end."""
     processes.adopt_orphans()
     supervisor = Supervisor(launch, launch.submission.slot)
     launch.adopt(Handle(process=processes.identify(os.getpid())))
@@ -37,15 +38,25 @@ def supervise(launch: Launch) -> int:
 
 
 class Supervisor:
+    """The stand-in for a scheduler, for one launch or for one worker of a sweep."""
+
     def __init__(self, launch: Launch, slot: int, chief: int | None = None) -> None:
-        """`slot` picks a share of the GPUs. A worker's `chief` is the sweep's own supervisor."""
+        """Set up a supervisor whose `slot` picks its part of this machine's GPUs.
+
+        For a worker, `chief` is the process id of the sweep's own supervisor.
+        """
         self.launch, self.platform, self.events = launch, launch.job.platform, Events()
         self._slot, self._chief = slot, chief
         self.gpus: list[str] | None = None
-        """On a plain host, those that this job has locked."""
+        """The GPUs that this job has locked, if it runs on a plain host."""
         self.ray_token = os.urandom(32).hex()
 
     def called_off(self) -> End | None:
+        """Return the launch's end, or None if it is to go on.
+
+        This records the end if the caller of an attached launch has gone, if this process was told
+        to end, or if the sweep's supervisor was killed.
+        """
         submission = self.launch.submission
         if submission.attached and not processes.is_alive(submission.caller):
             why = "Cancelled, because the process that was waiting for it ended."
@@ -60,6 +71,7 @@ class Supervisor:
         return self.launch.end() or self.launch.conclude(cancelled(why))
 
     def wait_for_parents(self) -> End | None:
+        """Wait for the jobs that this one runs after. Return its end if it is not to run."""
         start = time.monotonic()
         while not (end := self.called_off()):
             parents = [job.current() for job in attempts.parents(self.launch) if job.launches()]
@@ -75,7 +87,10 @@ class Supervisor:
         return end
 
     def run_workers(self) -> None:
-        """Each worker has a supervisor of its own, which adopts that worker's orphans alone."""
+        """Run a sweep's workers until all have ended, restarting any whose supervisor is killed.
+
+        Each worker has a supervisor of its own, which adopts only that worker's orphans.
+        """
         running: dict[int, int] = {}
         chief, waiting = os.getpid(), list(range(self.launch.size()))
         while waiting or running:
@@ -98,6 +113,7 @@ class Supervisor:
         processes.end_descendants(grace=1)
 
     def run(self, run: Run) -> End:
+        """Start one attempt after another until the run has an end, and return that end."""
         last = run.last_attempt()  # There is one if this supervisor replaces one that was killed.
         if last and (end := attempts.close(self.launch, run, last)):
             return end
@@ -123,7 +139,10 @@ class Supervisor:
                 return self.launch.conclude(dataclasses.replace(end, note=note))
 
     def _lock_devices(self) -> End | None:
-        """Wait for this job's turn on a plain host. The locks go when this process does."""
+        """Wait until this job has locked its devices on a plain host, or return its end.
+
+        The locks are released when this process ends.
+        """
         from ...machine.device_locks import Claim
 
         launch, told = self.launch, ""
@@ -139,7 +158,7 @@ class Supervisor:
         return end
 
     def begin(self, run: Run) -> tuple[Begin, float]:
-        """A new attempt's record, and when the user's own allocation ends, if this is in one."""
+        """Return a new attempt's record, and when the user's own allocation ends, or infinity."""
         now, held = time.time(), self.platform.target == ALLOCATION
         standing = slurm_commands.standing() if held else None
         held_until = (standing and standing.deadline) or math.inf
@@ -151,7 +170,7 @@ class Supervisor:
         ), held_until
 
     def _node_variables(self) -> list[dict[str, str]]:
-        """Each rehearsed node sees only its own GPUs."""
+        """Return the variables of each agent to start, which show it only its own GPUs."""
         nodes, each = self.platform.n_nodes, self.platform.n_gpus_per_node
         if self.platform.target == ALLOCATION:
             return [{}]  # One srun starts them all.
@@ -163,8 +182,9 @@ class Supervisor:
         return [gpu_mask(usable[node * each : (node + 1) * each]) for node in range(nodes)]
 
     def start_agent(self, attempt: Attempt, index: int, variables: dict[str, str]) -> int:
+        """Start the agent of node `index`, and return its process id."""
         environment = {**os.environ, **variables}
-        # In an allocation, the script that runs srun makes its own.
+        # In an allocation, the script that runs srun makes its own token.
         if self.platform.engine == "ray" and self.platform.target != ALLOCATION:
             environment[RAY_TOKEN] = self.ray_token
         if self.launch.script.exists():
@@ -176,12 +196,17 @@ class Supervisor:
 
 
 def gpu_mask(entries: list[str]) -> dict[str, str]:
+    """Return the variables that show a process only these GPUs."""
     names = {"CUDA_VISIBLE_DEVICES"} | {"HIP_VISIBLE_DEVICES"} & os.environ.keys()
     return dict.fromkeys(names, ",".join(entries))
 
 
 def locked_mask(entries: list[str]) -> dict[str, str]:
-    """Locks count devices in the driver's order, which is not CUDA's default."""
+    """Return the variables that show a process only these locked GPUs.
+
+    They also set the order, because locks count devices as the driver does, and CUDA by default
+    does not.
+    """
     return gpu_mask(entries) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
@@ -196,6 +221,8 @@ def _supervise_worker(launch: Launch, number: int, chief: int) -> int:
 
 
 class LocalGuard(Guard):
+    """The guard that runs inside a supervisor, and enforces cancels and the time limit itself."""
+
     def __init__(self, supervisor: Supervisor, attempt: Attempt) -> None:
         super().__init__(supervisor.launch, attempt, supervisor.events)
         self._supervisor = supervisor
@@ -212,14 +239,14 @@ class LocalGuard(Guard):
 
 
 def vanished(launch: Launch) -> End | None:
-    """The end of a local job whose supervisor is gone. None while it may be running."""
+    """Return the end of a local job whose supervisor is gone, or None while it may be running."""
     handle = launch.handle()
     process = handle and handle.process
     if not process or process.host != processes.host() or processes.is_alive(process):
         return None
     agents = (agent for last in launch.latest_attempts() for agent in last.arrivals().values())
     if any(processes.runs(agent.pid, str(launch.path)) for agent in agents):
-        return None  # They are ending their ranks, and will say so.
+        return None  # The agents are ending their ranks, and will record that.
     if last := launch.last_attempt():
         return last.end() or verdict.judge(verdict.gather(launch.job, launch, last))
     if launch.workers():
