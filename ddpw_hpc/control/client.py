@@ -1,4 +1,4 @@
-"""Client: one configuration and one job store."""
+"""Client, which pairs one configuration with one job store."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Client:
-    """Give it as `client=` to a decorator, a Wrapper or an Executor."""
+    """A home and a configuration. Pass it as `client=` to a decorator, Wrapper or Executor."""
 
     def __init__(
         self,
@@ -25,16 +25,16 @@ class Client:
         config: str | os.PathLike[str] | None = None,
     ) -> None:
         self.home: Path = Path(home).expanduser().resolve() if home else Home.default().path
-        """Takes the place of `$DDPW_HOME`."""
+        """The folder that takes the place of `$DDPW_HOME`."""
         self.config: Path | None = Path(config).expanduser().resolve() if config else None
-        """The only configuration file to read. By default the home's and the project's are."""
+        """The only configuration file to read, or None to read the home's and the project's."""
 
     def __repr__(self) -> str:
         config = f", config={str(self.config)!r}" if self.config else ""
         return f"Client(home={str(self.home)!r}{config})"
 
     def submit(self, spec: JobSpec) -> Job:
-        """Submit what a decorated function's `spec()` gave."""
+        """Submit a JobSpec, such as the one that a decorated function's `spec()` returns."""
         import dataclasses
 
         from .run import calls
@@ -42,11 +42,11 @@ class Client:
         return calls.submit(dataclasses.replace(spec, client=self))
 
     def job(self, key: str | int) -> Job | Sweep:
-        """By id, a unique prefix of it, name or Slurm id."""
+        """Open a job or a sweep by its id, a unique prefix of it, its name, or its Slurm id."""
         return _handle(Home(self.home).find(str(key)))
 
     def jobs(self, limit: int | None = None) -> list[Job | Sweep]:
-        """Jobs and sweeps, newest first."""
+        """Return the home's jobs and sweeps, newest first."""
         return [_handle(job) for job in itertools.islice(Home(self.home).jobs(), limit)]
 
 

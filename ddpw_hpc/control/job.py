@@ -19,7 +19,7 @@ from .reports import explanation
 
 
 class Stored:
-    """What a Job and a Sweep have in common."""
+    """The base class of Job and Sweep: a handle on a job folder."""
 
     def __init__(self, folder: JobFolder) -> None:
         self._folder = folder
@@ -56,16 +56,16 @@ class Stored:
         return status.status(self._folder).state
 
     def cancel(self) -> bool:
-        """End the job for good. False if it had ended already."""
+        """Cancel the job, with no retry. Return False if it had already ended."""
         return status.cancel(self._folder)
 
     def explain(self) -> str:
-        """In plain words: why the job waits or how it ended, and what it used."""
+        """Return, in plain words, why the job waits or how it ended, and what it used."""
         return explanation.explain(self._folder, status.status(self._folder, fresh=True))
 
 
 class Job(Stored):
-    """Get one from `start` or `submit`, or with `Job.load`."""
+    """A handle on one job. Get one from `start` or `submit`, or with `Job.load`."""
 
     @staticmethod
     def load(key: str | int) -> Job:
@@ -77,32 +77,38 @@ class Job(Stored):
 
     @property
     def output_dir(self) -> Path:
-        """What the latest attempt wrote to `context().output_dir`. From SSH, it is fetched."""
+        """The latest attempt's `context().output_dir`, fetched first if the job is behind SSH."""
         downloads.bring(self._folder, OUTPUTS)
         return attempt_of(self._folder).output
 
     def wait(self, timeout: float | None = None) -> State:
-        """Wait for the job's end, good or bad. After `timeout` seconds, raise a TimeoutError."""
+        """Wait for the job to end, and return its state, even if it failed.
+
+        After `timeout` seconds, raise a TimeoutError.
+        """
         return wait(self._folder, timeout).state
 
     def result(self, timeout: float | None = None) -> Any:
-        """Rank 0's return value. Raises RemoteError unless the job completes."""
+        """Wait for the job, and return rank 0's value. Raise RemoteError unless it completes."""
         raise_unless_completed(self, wait(self._folder, timeout))
         return result_of(self._folder, 0)
 
     def results(self, timeout: float | None = None) -> list[Any]:
-        """Every rank's return value, in order."""
+        """Wait as `result` does, and return every rank's value in rank order."""
         raise_unless_completed(self, wait(self._folder, timeout))
         return [result_of(self._folder, rank) for rank in range(self._folder.platform.world_size)]
 
     def logs(self, rank: int | None = None, *, attempt: int | None = None) -> str:
-        """One rank's output so far, or all ranks' with a prefix; of the last attempt by default."""
+        """Return one rank's output so far, or that of all ranks with a prefix on each line.
+
+        The default `attempt` is the latest.
+        """
         size = check_rank(self._folder, rank)
         downloads.bring(self._folder, LOGS)
         return logs.text(attempt_of(self._folder, attempt), size, rank)
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
-        """What `context().log` has recorded so far, across attempts: steps and values by name."""
+        """Return the (step, value) pairs from `context().log` by name, across all attempts."""
         return metrics.of(self._folder, blocks=None)
 
     def follow(self, rank: int | None = None) -> None:
@@ -113,6 +119,7 @@ class Job(Stored):
 
 
 def remote_error(message: str, end: End, **handles: Any) -> RemoteError:
+    """Return a RemoteError for an end, with the task's own exception as its cause."""
     failure = end.failure or Failure("start", "")
     error = RemoteError(
         message, rank=failure.rank, host=failure.host, traceback=failure.traceback, **handles

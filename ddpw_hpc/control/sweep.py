@@ -23,7 +23,7 @@ from .trial import Trial, end_of
 
 
 class Sweep(Stored):
-    """Get one from `submit_map`, or with `Sweep.load`."""
+    """A handle on a sweep and its trials. Get one from `submit_map`, or with `Sweep.load`."""
 
     @staticmethod
     def load(key: str | int) -> Sweep:
@@ -52,7 +52,7 @@ class Sweep(Stored):
 
     @property
     def failed(self) -> list[int]:
-        """The trials that have failed so far; after the end, all that did not complete."""
+        """The indices of trials that have failed. After the end, of all that did not complete."""
         ended, trials = status.status(self._folder).end, self._trials()
         return [
             index for index, record in trials.incomplete() if ended or trials.has_failed(record)
@@ -65,10 +65,10 @@ class Sweep(Stored):
     def results(
         self, timeout: float | None = None, *, return_exceptions: bool = False
     ) -> list[Any]:
-        """Each trial's value, in input order, once all have ended.
+        """Wait for all trials, and return their values in input order.
 
-        If any failed, raises a RemoteError with their indices as `failed` and this sweep as
-        `sweep`; or, with `return_exceptions`, has each one's RemoteError in its place.
+        If any failed, raise a RemoteError that has their indices as `failed` and this sweep as
+        `sweep`. With `return_exceptions`, put each failed trial's RemoteError in the list instead.
         """
         end = attend(self._folder, timeout)
         if not return_exceptions and end.reason != "completed":
@@ -87,7 +87,7 @@ class Sweep(Stored):
         return remote_error(f"{text}\n{hint}", first or end, sweep=self, failed=failed)
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Trial]:
-        """Each trial as it ends, well or badly."""
+        """Yield each trial as it ends, whether or not it completed."""
         trials = self._trials()
         waiting = set(range(trials.count))
         for end in polls(self._folder, timeout):
@@ -101,13 +101,13 @@ class Sweep(Stored):
             yield from sorted(ended, key=lambda trial: getattr(end_of(trial), "time", 0))
 
     def retry_failed(self) -> Sweep:
-        """Once the sweep has ended, run what did not complete again. Returns this sweep."""
+        """Wait for the sweep, rerun the trials that did not complete, and return this sweep."""
         if attend(self._folder).reason != "completed":
             relaunch.relaunch(self._folder)
         return self
 
     def table(self) -> list[dict[str, Any]]:
-        """A row for each trial: `index`, `parameters`, `state`, `seconds`, `result` and `error`."""
+        """Return a dict per trial: `index`, `parameters`, `state`, `seconds`, `result`, `error`."""
         rows = []
         for trial, parameters in zip(self, read_parameters(self._folder), strict=True):
             end = end_of(trial)
@@ -125,6 +125,7 @@ class Sweep(Stored):
 
 
 def attend(job: JobFolder, timeout: float | None = None) -> End:
+    """Wait for a sweep to end, with a progress bar if it is verbose and stderr is a terminal."""
     if not sys.stderr.isatty() or not job.platform.verbose or job.current().end():
         return wait(job, timeout)
     with _bar(job) as update:

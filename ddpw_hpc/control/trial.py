@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Trial:
-    """A trial as it stood when it was asked for, by `sweep[index]` or `sweep.as_completed()`."""
+    """One trial, in the state that it had when `sweep[index]` or `as_completed()` returned it."""
 
     def __init__(
         self, sweep: Sweep, job: JobFolder, trials: Trials, index: int, sweep_end: End | None
@@ -56,13 +56,13 @@ class Trial:
 
     @property
     def output_dir(self) -> Path:
-        """It exists only if the trial wrote something there."""
+        """The output folder of its last try. It exists only if the trial wrote something there."""
         downloads.bring(self._job, OUTPUTS)
         return self._stage.output
 
     @property
     def error(self) -> RemoteError | None:
-        """Why it did not complete; None if it did, or has not ended."""
+        """The error that says why it did not complete, or None if it did or has not ended."""
         if self._end is None or self._end.reason == "completed":
             return None
         text = explanation.ending(self._job, self._end, self._stage)
@@ -78,11 +78,11 @@ class Trial:
         return logs.text(self._stage, check_rank(self._job, rank), rank)
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
-        """What `context().log` has recorded so far, across tries."""
+        """Return the (step, value) pairs from `context().log` by name, across all tries."""
         return metrics.of(self._job, self._stages, blocks=None)
 
     def result(self, rank: int = 0) -> Any:
-        """What it returned. Raises its RemoteError if it did not complete."""
+        """Return a rank's value, or raise the trial's RemoteError if it did not complete."""
         check_rank(self._job, rank)
         if error := self.error:
             raise error

@@ -1,1 +1,1 @@
-"""Reaching into a job while it runs."""
+"""Inspecting a job while it runs."""

@@ -18,6 +18,7 @@ _PATIENCE = 15.0
 
 
 def ask(job: JobFolder, trial: Trial | None = None) -> list[Stacks]:
+    """Return the stacks of a running job's or trial's ranks, from the nodes that answer in time."""
     state = trial.state if trial else status(job).state
     attempt = stage_of(trial) if trial else job.current().last_attempt()
     if state.is_final or state is State.PENDING or attempt is None:
@@ -53,7 +54,7 @@ def ask(job: JobFolder, trial: Trial | None = None) -> list[Stacks]:
 
 
 def _ask_there(job: JobFolder, trial: Trial | None) -> list[Stacks]:
-    """The first host of a job passes the question on to the others."""
+    """Ask a job that is away for its stacks. Its first host passes the question to the others."""
     from ...targets.remote import places
 
     index = trial.index if trial else None

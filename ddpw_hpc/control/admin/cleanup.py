@@ -23,6 +23,8 @@ _ABANDONED = 86400
 
 @dataclass(frozen=True)
 class Item:
+    """A job folder, snapshot or runtime to remove, with its size in bytes."""
+
     kind: str
     path: Path
     label: str
@@ -31,22 +33,24 @@ class Item:
 
 @dataclass
 class Plan:
+    """What a cleanup would remove from a set of job stores."""
+
     stores: list[Home]
     items: list[Item] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """What is kept although it might be expected to go, and why."""
+    """Messages about what is kept although the user might expect it to go, and why."""
     launches: dict[str, int] = field(default_factory=dict)
     """How many launches each job had when the plan was made."""
 
 
 def _stores(home: Home, others: Iterable[Home]) -> list[Home]:
-    """The home, and each `job_root` that it has links into."""
+    """Return the home, the `others`, and each `job_root` that the home has links into."""
     roots = (Home(job.path.parent.parent) for job in home.folders())
     return list(dict.fromkeys([home, *others, *roots]))
 
 
 def _folders(stores: list[Home]) -> list[JobFolder]:
-    """A link whose folder is gone, purged from scratch for one, is no job."""
+    """Return the stores' jobs, skipping links whose folder is gone, as after a scratch purge."""
     return list(
         dict.fromkeys(job for store in stores for job in store.folders() if job.path.exists())
     )
@@ -65,7 +69,7 @@ def _is_old(job: JobFolder, age: float) -> bool:
     end = status(job, fresh=True).end
     if end is None or time.time() - end.time < age:
         return False
-    # Only a job that has just ended can still be letting go of its processes.
+    # Only a job that ended within the last hour can still have processes, so ask only then.
     try:
         return time.time() - end.time > 3600 or not target_of(job).holds(job.current())
     except DdpwError:  # Its host does not answer.
@@ -73,6 +77,7 @@ def _is_old(job: JobFolder, age: float) -> bool:
 
 
 def plan(home: Home, age: float, others: Iterable[Home] = ()) -> Plan:
+    """Plan to remove jobs that ended over `age` seconds ago, and unused snapshots and runtimes."""
     old: list[JobFolder] = []
     kept: list[JobFolder] = []
     result, uncertain = Plan(_stores(home, others)), False
@@ -120,7 +125,10 @@ def _plan_snapshots(home: Home, kept: list[JobFolder], result: Plan) -> None:
 
 
 def carry_out(planned: Plan) -> list[Item]:
-    """Spares whatever a submission or a retry since the plan may have come to need."""
+    """Remove the planned items, and return those that were removed.
+
+    Anything that a submission or a retry since the plan may need is kept.
+    """
 
     def changed(job: JobFolder) -> bool:
         return planned.launches.get(job.id) != len(job.launches())
@@ -142,7 +150,10 @@ def carry_out(planned: Plan) -> list[Item]:
 
 
 def _clean_elsewhere(jobs: list[JobFolder]) -> set[Path]:
-    """Remove their folders behind SSH. Returns the mirrors to keep, as the only way to those."""
+    """Remove the jobs' folders behind SSH, and return the mirrors of those where that failed.
+
+    These mirrors must be kept, because they are the only record of how to reach the folders.
+    """
     from ...targets.remote import places
 
     stranded: set[Path] = set()

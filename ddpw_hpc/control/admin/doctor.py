@@ -35,7 +35,7 @@ _FIXES = {
     "rendezvous": "Set the target's master_interface or master_suffix, or an open master_port.",
     "all-reduce": "Name the fast network in env, with NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME.",
 }
-# What a job's failure says, for each check that it can fail before the task runs.
+# For each check that a job can fail before its task runs, a pattern that the error matches.
 _SIGNS = {
     "job folder": "job folder|working directory|disk is full",
     "setup": "setup command",
@@ -50,6 +50,7 @@ def _failed(name: str, detail: object) -> Check:
 
 
 def _way_there(platform: Platform) -> Iterator[Check]:
+    """Yield the checks of SSH and of the scheduler, unless the Platform has a choice of targets."""
     if survey.has_choice(platform):
         return
     site = (applied := Config.load().apply(platform))[1]
@@ -67,7 +68,10 @@ def _way_there(platform: Platform) -> Iterator[Check]:
 
 
 def checks(platform: Platform, timeout: float) -> Iterator[Check]:
-    """In the order of the path. It ends at the first failure, since the rest depend on it."""
+    """Yield the result of each check, in the order in which a job meets them.
+
+    It stops at the first failure, because the later checks depend on the earlier ones.
+    """
     for check in _way_there(platform):
         yield check
         if check.result == "failed":

@@ -20,7 +20,7 @@ from ..placement import target_probes
 def join(
     host: str, name: str | None, interpreter: str | None, labels: dict[str, str], kind: str | None
 ) -> tuple[str, Probe]:
-    """Probe a host and save it as a target. Its other settings stay, if it has any."""
+    """Probe a host and save it as a target. An existing target keeps its other settings."""
     settings.ssh_host("The host", host)
     name = name or host.rpartition("@")[2]
     if name in BUILT_IN or not re.fullmatch(r"\w[\w.-]*", name):
@@ -46,7 +46,10 @@ def join(
 
 
 def leave(name: str) -> None:
-    """Its jobs go on, and can still be opened: each keeps its own way to the host."""
+    """Remove a target from the configuration files.
+
+    Its jobs go on and can still be opened, because each records how to reach its host.
+    """
     configured = Config.load()
     if name not in configured.targets:
         known = ", ".join(configured.targets) or "none"
@@ -58,7 +61,7 @@ def leave(name: str) -> None:
 
 
 def listing(configured: Config, *, software: bool = False) -> list[dict[str, Any]]:
-    """This machine and each configured target, with what is free there now."""
+    """Return a row for this machine and each configured target, with what is free there."""
     import shutil
 
     names = dict.fromkeys([LOCAL, *[SLURM] * bool(shutil.which("sbatch")), *configured.pool()])

@@ -1,4 +1,4 @@
-"""Following a task's imports through the project, to learn what is worth preloading and safe to."""
+"""Following a task's imports through the project, to learn what is useful and safe to preload."""
 
 from __future__ import annotations
 
@@ -37,16 +37,19 @@ _NEEDS_DYNAMO = {
 
 @dataclass
 class Findings:
+    """What a scan has learnt about a task's code."""
+
     files: dict[str, Path] = field(default_factory=dict)
     """The project's modules that the task may import."""
     libraries: set[str] = field(default_factory=set)
-    """The other top-level packages that it does import."""
+    """The top-level packages outside the project that the task is seen to import."""
     names: set[str] = field(default_factory=set)
-    """Every identifier in the code that it reaches."""
+    """Every identifier in the code that the task reaches."""
     fresh_because: str | None = None
     own_rendezvous: bool = False
 
     def preload(self) -> list[str]:
+        """Return the libraries that are worth importing before the ranks are forked."""
         if not self.libraries & _TORCH_LIBRARIES:
             return ["numpy"] if "numpy" in self.libraries else []
         trains = self.names & _NEEDS_DYNAMO or self.libraries & _TRAINING_LIBRARIES
@@ -54,7 +57,7 @@ class Findings:
 
 
 def locate(name: str, search_path: Iterable[str]) -> Path | None:
-    """A module's source file, unless it belongs to an installed library."""
+    """Return a module's source file, or None if it has none outside the installed libraries."""
     top, *rest = name.split(".")
     bases = [Path(folder, top) for folder in search_path]
     hooked = (table[top] for table in editable_tables() if top in table)
@@ -74,7 +77,11 @@ def scan(
     modules: Iterable[str] = (),
     names: Iterable[str] = (),
 ) -> Findings:
-    """Start from a `script` (its module name and file), `modules`, and definitions' `names`."""
+    """Follow the imports that a task reaches, and return the findings.
+
+    The scan starts from `script` (a module name and a file), from `modules`, and from the
+    definitions that are called `names`.
+    """
     scanner = _Scanner(search_path)
     scanner.use(names)
     if script:
@@ -84,7 +91,8 @@ def scan(
     scanner.work_off()
     found = scanner.found
     libraries, reached = set(found.libraries), set(found.names)
-    # What is not seen to run may run all the same, so the safety checks read it too.
+    # Code that nothing names may still run, so scan it too for the safety checks. It does not count
+    # towards `libraries` and `names`.
     while scanner.unused:
         scanner.use(list(scanner.unused))
         scanner.work_off()
@@ -153,6 +161,7 @@ class _Scanner:
 
 
 def _executed(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield a node and all that it contains, except the bodies of `if TYPE_CHECKING` blocks."""
     pending = [node]
     while pending:
         yield (node := pending.pop())

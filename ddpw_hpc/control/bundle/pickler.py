@@ -33,7 +33,7 @@ class Script:
         file = getattr(self.module, "__file__", None)
         self.file = os.path.abspath(file) if file and os.path.isfile(file) else None
         self.name = getattr(getattr(self.module, "__spec__", None), "name", None)
-        """Its name under `python -m`."""
+        """The script's module name, if it was started with `python -m`."""
 
     @functools.cached_property
     def _guarded(self) -> list[Any]:
@@ -41,18 +41,22 @@ class Script:
 
     @functools.cached_property
     def guarded_names(self) -> set[str]:
+        """The names that the script binds under its `__main__` guard."""
         return source_facts.bound_names(self._guarded)
 
     @functools.cached_property
     def importable(self) -> bool:
-        """Not if this very submission comes from unguarded code, which would run once more."""
+        """Whether a node can safely import the script.
+
+        It cannot if this submission comes from unguarded code, which the import would run again.
+        """
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         line = None
         while frame:
             if frame.f_globals is vars(self.module) and frame.f_code.co_name == "<module>":
                 line = frame.f_lineno
             frame = frame.f_back
-        if line is None:  # A rank has imported it to its end, or `python -i` has run it.
+        if line is None:  # The script has run to its end, in a rank's import or `python -i`.
             return self.file is not None and (
                 self.module.__name__ != "__main__" or bool(self._guarded)
             )
@@ -60,7 +64,7 @@ class Script:
 
 
 def _depth(obj: Any) -> int | None:
-    """How many decorators stand between an object and its own name; None if it is not there."""
+    """Return how many decorators wrap `obj` under its own name, or None if it is not there."""
     found = find_attribute(sys.modules.get(obj.__module__), obj.__qualname__)
     for depth in range(10):
         if found is obj:
@@ -70,12 +74,12 @@ def _depth(obj: Any) -> int | None:
 
 
 class TaskPickler:
-    """Writes pickles, and notes what they refer to."""
+    """A pickler of tasks that records the modules, names and sources that they refer to."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.script = Script()
         self.named: dict[int, Any] = {}
-        """The functions and classes that went by name."""
+        """The functions and classes that were pickled by name, keyed by `id`."""
         self.modules: set[str] = set()
         """Modules that loading or running the pickles will import."""
         self.identifiers: set[str] = set()
@@ -85,12 +89,12 @@ class TaskPickler:
         task = getattr(task, "__func__", task)
         self.entry: Any = task if isinstance(task, FunctionType | type) else type(task)
         self._script_by_name = True
-        if (
-            self.script.module.__name__ == "__main__"
-        ):  # In a rank it has been imported once already.
+        # In a rank the script has another name, and has been imported once already.
+        if self.script.module.__name__ == "__main__":
             self._script_by_name = self.goes_by_name(self.entry)
 
     def goes_by_name(self, obj: Any) -> bool:
+        """Whether a node can find this function or class by importing its module."""
         if _depth(obj) is None:
             return False
         if obj.__module__ not in MAIN_NAMES:
@@ -105,7 +109,7 @@ class TaskPickler:
         return any(obj.__module__ in MAIN_NAMES for obj in self.named.values())
 
     def note(self, obj: Any) -> Any:
-        """How to pickle an object, or None to leave it to cloudpickle."""
+        """Note what `obj` refers to. Return how to pickle it, or None to let cloudpickle decide."""
         if isinstance(obj, CodeType):  # cloudpickle would drop its file's name.
             return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, ModuleType):
@@ -131,6 +135,7 @@ class TaskPickler:
         return _Pickler(file, self)
 
     def problem_with(self, value: object) -> Exception | None:
+        """Return the error that pickling `value` raises, or None if it can be pickled."""
         try:
             self.pickler(_Nowhere()).dump(value)
         except Exception as error:
@@ -138,6 +143,7 @@ class TaskPickler:
         return None
 
     def write(self, file: BinaryIO, call: Payload) -> None:
+        """Pickle the payload to `file`, followed by the Scope that it needs."""
         pickler = self.pickler(file)
         try:
             pickler.dump(call)
@@ -148,6 +154,7 @@ class TaskPickler:
         pickler.dump(self._scope())
 
     def blame(self, call: Payload, error: Exception, where: str = "") -> DdpwError:
+        """Return an error that names the part of the call that cannot be pickled."""
         parts = [(f"Argument {position + 1}", value) for position, value in enumerate(call.args)]
         parts += [(f"The argument {name!r}", value) for name, value in call.kwargs.items()]
         parts += [
@@ -183,7 +190,10 @@ class TaskPickler:
         return scope
 
     def _globals(self) -> Iterator[tuple[tuple[str, str], Any, bool]]:
-        """Each used global of a module that is imported again, and whether it is assigned later."""
+        """Yield the globals that the task uses from modules that a node imports again.
+
+        Each comes as its module and name, its value, and whether it may be assigned after import.
+        """
         later: dict[str, set[str]] = {}
         for (module, name), value in used_globals.used_by(self.named.values()).items():
             is_script = module in MAIN_NAMES
@@ -208,5 +218,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Nowhere:
+    """A file that discards what is written to it."""
+
     def write(self, data: object) -> None:
         pass

@@ -33,7 +33,7 @@ _SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".R", ".jl", ".js", ".rb")
 
 
 def _added_paths() -> list[str]:
-    """The entries of `sys.path` that a node's interpreter would not have by itself."""
+    """Return the entries of `sys.path` that a node's interpreter would not have by itself."""
     paths = (os.path.abspath(path) for path in sys.path if isinstance(path, str))
     own = [
         p
@@ -44,6 +44,7 @@ def _added_paths() -> list[str]:
 
 
 def for_function(spec: JobSpec, pickler: TaskPickler, home: Home, *, away: bool) -> Code:
+    """Return the Code of a job whose function `pickler` has pickled, and make its snapshot."""
     script, search_path = pickler.script, _added_paths()
     loaded = {
         name: project_module(name) for name in sorted(pickler.modules) if name not in MAIN_NAMES
@@ -78,7 +79,7 @@ def for_function(spec: JobSpec, pickler: TaskPickler, home: Home, *, away: bool)
 
 
 def for_command(spec: JobSpec, home: Home, *, away: bool) -> Code:
-    """For a script, a module or any program."""
+    """Return the Code of a job that runs a script, a module or a program, and make its snapshot."""
     # The first entry is the folder of whatever script is submitting, not the task's.
     inherited = [path for path in _added_paths() if path != os.path.abspath(sys.path[0])]
     if spec.kind == "command":
@@ -87,7 +88,8 @@ def for_command(spec: JobSpec, home: Home, *, away: bool) -> Code:
         found = import_scan.Findings(
             files={f"{position}.": path for position, path in scripts.items()}
         )
-        # Elsewhere `make train` needs its project, but `nvidia-smi` must not upload any folder.
+        # Away, `make train` needs its project, but `nvidia-smi` must not upload whatever folder it
+        # was typed in. So send the folder only if it looks like a project.
         marks = (tree.project_root(Path.cwd()) / mark for mark in _PROJECT_MARKS)
         project = Path.cwd() if away and any(map(Path.exists, marks)) else None
         anchor = next((path.parent for path in scripts.values()), project)
@@ -131,7 +133,7 @@ def _source_folder(spec: JobSpec) -> Path | None:
 
 
 def _look_up(spec: JobSpec, name: str) -> Path:
-    """A job with a `source` folder starts there, so names are looked up there first."""
+    """Resolve a file's name, trying the `source` folder first, because the job starts there."""
     source = _source_folder(spec)
     inside = source / name if source else None
     return (inside if inside and os.path.isfile(inside) else Path(name)).resolve()
@@ -144,14 +146,18 @@ def _is_program(name: str, spec: JobSpec) -> bool:
 
 
 def _named_scripts(spec: JobSpec, away: bool) -> dict[int, Path]:
-    """The program, if it is given by path; or the script that follows an interpreter."""
+    """Return the project's files that a command runs, keyed by their position in it.
+
+    That is the program if it is given by path, or else the script that follows an interpreter.
+    """
     program, platform = spec.command[0], spec.platform
     if "/" in program and (file := _look_up(spec, program)).is_file():
         if not os.access(file, os.X_OK):
             raise DdpwError(f"{program} is not executable. Run `chmod +x {program}`.")
         with open(file, "rb") as content:
             is_script = content.read(2) == b"#!"
-        # Binaries find their libraries, and a virtual environment's tools their home, by location.
+        # Leave binaries and a virtual environment's tools in place, because they find their
+        # libraries and their environment by their own location.
         elsewhere = (away or not is_script) and os.path.isabs(program)
         if not elsewhere and not (Path(program).parent.parent / "pyvenv.cfg").exists():
             return {0: file}
@@ -179,6 +185,7 @@ def _complete(
     home: Home,
     away: bool,
 ) -> Code:
+    """Add the scan's findings to `code`, and snapshot the project around `anchor`, if any."""
     for name in spec.platform.preload:
         if import_scan.locate(name, code.sys_path):
             raise PlatformError(
@@ -202,9 +209,8 @@ def _complete(
     if root is None or spec.platform.source is False:
         return code
     if not given and anchor and anchor.is_relative_to(store := home.path / "snapshots"):
-        root = (
-            store / anchor.relative_to(store).parts[0]
-        )  # A job that submits another shares its code.
+        # A job that is submitted by another job shares that job's snapshot.
+        root = store / anchor.relative_to(store).parts[0]
         return dataclasses.replace(code, root=str(root), snapshot=str(root))
     needed = [
         file.resolve() for file in (*found.files.values(), *map(Path, code.module_files.values()))
@@ -226,7 +232,7 @@ def _complete(
 
 
 def _staying(selected: tree.Tree) -> list[str]:
-    """What does not travel, the outermost first."""
+    """Return up to 12 paths that do not travel, shallowest first, and a count of the rest."""
     links = {name: to for name, to in selected.links.items() if os.path.isabs(to)}
     names = [*selected.left_out, *(name + "/" * os.path.isdir(to) for name, to in links.items())]
     names.sort(key=lambda name: (name.rstrip("/").count("/"), name))

@@ -15,7 +15,7 @@ _SHORTEST_SECRET = 8
 
 
 def check_secrets(job: JobFolder) -> None:
-    """Fail now for a secret that will be missing, or that is about to be stored."""
+    """Refuse a job if one of its secrets will be missing, or would be stored in its folder."""
     platform = job.platform
     for name, reference in platform.secrets.items():
         try:
@@ -33,6 +33,7 @@ def check_secrets(job: JobFolder) -> None:
 
 
 def holds_text(job: JobFolder, text: str) -> bool:
+    """Whether a file at the top of the job's folder contains `text`. Short texts never count."""
     value = os.fsencode(text)
     for path in job.path.iterdir() if len(value) >= _SHORTEST_SECRET else ():
         with suppress(OSError, ValueError), open(path, "rb") as file:

@@ -1,4 +1,4 @@
-"""What a Python file's source says, short of running it."""
+"""Facts that can be read from a Python file's source without running it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _SETTERS = {"setdefault", "update", "pop", "__setitem__"}
 
 
 def parse(path: str | Path) -> ast.Module:
-    """Empty for a file that cannot be read or parsed: its own import will say why."""
+    """Return a file's syntax tree, or an empty one if it cannot be read or parsed.
+
+    Importing the file will report the problem.
+    """
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -29,7 +32,7 @@ def parse(path: str | Path) -> ast.Module:
 
 
 def is_guard(node: ast.AST) -> bool:
-    """`if __name__ == "__main__":`, in any of its spellings."""
+    """Whether a node is `if __name__ == "__main__":`, in any of its spellings."""
     if not isinstance(node, ast.If):
         return False
     return any(
@@ -43,7 +46,7 @@ def is_guard(node: ast.AST) -> bool:
 
 
 def guarded(tree: ast.Module) -> list[ast.stmt]:
-    """The statements that run only when the file is the script."""
+    """Return the statements that run only when the file is the script."""
     guards = (
         node for node in _module_level(tree.body) if isinstance(node, ast.If) and is_guard(node)
     )
@@ -74,7 +77,7 @@ def declared_global(tree: ast.Module) -> set[str]:
 
 
 def _written_keys(nodes: Iterable[ast.AST]) -> Iterator[str | None]:
-    """The variables that code sets or unsets. None stands for one whose name is computed."""
+    """Yield the environment variables that the code sets or unsets; None for a computed name."""
     for node in nodes:
         keys: list[ast.expr | None] = []
         if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -107,7 +110,7 @@ def _texts(tree: ast.AST) -> list[str]:
 
 
 def early_setting(tree: ast.Module) -> str | None:
-    """A variable that the file may set, and that comes too late once torch is loaded."""
+    """Return a variable that the file may set too late if torch is already loaded, or None."""
     keys = list(_written_keys(ast.walk(tree)))
     candidates = _texts(tree) if None in keys else []
     found = next((k for k in (*keys, *candidates) if k and _READ_AT_IMPORT.fullmatch(k)), None)

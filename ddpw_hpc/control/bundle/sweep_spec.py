@@ -23,6 +23,8 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 @dataclass(frozen=True)
 class SweepSpec:
+    """The trials of a sweep, and the options for running them."""
+
     calls: list[Call]
     """Each trial's arguments. Those of the JobSpec are common to all."""
     parallelism: int | None = None
@@ -30,7 +32,7 @@ class SweepSpec:
 
 
 def bounded(items: Iterable[T]) -> list[T]:
-    """The items as a list, without following an endless iterator."""
+    """Return the items as a list. Refuse more than MAX_TRIALS, and so also an endless iterator."""
     if not isinstance(items, Iterable):
         raise DdpwError(f"A sweep takes a list or another iterable of arguments, not {items!r}.")
     try:
@@ -56,7 +58,7 @@ def _positional_names(function: Callable[..., Any] | None) -> list[str]:
 
 
 def _label(value: Any) -> Any:
-    """A value as it is shown in the table of trials."""
+    """Return a value as it is shown in the table of trials."""
     if (
         value is None
         or type(value) in (bool, int)
@@ -71,6 +73,7 @@ def _label(value: Any) -> Any:
 def packed(
     calls: list[Call], function: Callable[..., Any] | None, pickler: TaskPickler
 ) -> Iterator[tuple[dict[str, Any], bytes]]:
+    """Yield each trial's parameters for the table of trials, and its pickled arguments."""
     names = _positional_names(function)
     for index, (args, kwargs) in enumerate(calls):
         buffer = io.BytesIO()

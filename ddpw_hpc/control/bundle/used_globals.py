@@ -15,7 +15,7 @@ _MAX_CONTAINER = 1000
 
 
 def project_module(name: object) -> ModuleType | None:
-    """The loaded module of that name, if it is the user's own."""
+    """Return the loaded module of that name if it is the user's own, and otherwise None."""
     module = sys.modules.get(name) if isinstance(name, str) else None
     file = getattr(module, "__dict__", {}).get("__file__")
     ours = str(name).partition(".")[0] in ("ddpw_hpc", "cloudpickle")
@@ -30,13 +30,16 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def instructions(function: FunctionType, *names: str) -> Iterator[str]:
-    """The arguments of those bytecode instructions, in a function and all that it defines."""
+    """Yield the arguments of the named bytecode instructions in a function and its nested code."""
     for code in nested_code(function.__code__):
         yield from (step.argval for step in dis.get_instructions(code) if step.opname in names)
 
 
 def used_by(roots: Iterable[object]) -> dict[tuple[str, str], Any]:
-    """By module and name, following calls through the project. A class's data has a dotted name."""
+    """Return the globals that `roots` use, by module and name, following calls in the project.
+
+    A class's attribute has a dotted name, such as `Model.size`.
+    """
     used: dict[tuple[str, str], Any] = {}
     pending, seen = list(roots), {}
     while pending:
@@ -67,13 +70,13 @@ def _globals_of(item: object) -> Iterator[tuple[tuple[str, str], Any]]:
                 if not name.startswith("__"):
                     yield (scope.__name__, name), value
                 inner = project_module(value.__name__) if isinstance(value, ModuleType) else None
-                if inner and inner not in visited:  # `config.LR`
+                if inner and inner not in visited:  # Follow a use such as `config.LR`.
                     visited.add(inner)
                     scopes.append((inner, attributes))
 
 
 def _parts_of(item: Any) -> list[object]:
-    """What else runs when this is called."""
+    """Return the objects that may run when `item` is called, such as its methods or its closure."""
     kind = type(item)
     if issubclass(kind, type):
         return [*vars(item).values(), *item.__bases__] if project_module(item.__module__) else []

@@ -1,4 +1,4 @@
-"""Which credentials a target's name stands for."""
+"""Configuring credentials, and finding those that a target's name stands for."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from ..config.settings import Config
 
 
 def configure(registry: Mapping[str, Any] | None, use: Iterable[str] | None) -> None:
+    """Check credentials and tracking settings, and make them this process's Registry."""
     registry = {} if registry is None else registry
     if not isinstance(registry, Mapping):
         raise PlatformError("registry must be a dict, with 'credentials' and perhaps 'tracking'.")
@@ -62,7 +63,7 @@ def connect(
     reference: str | None,
     extra: dict[str, str],
 ) -> str:
-    """Ask the provider for its boxes, which shows that the key works, and only then save it."""
+    """Save a credential and return its name, once listing its boxes shows that the key works."""
     from ...targets.cloud import market
 
     name = name or provider.lower()
@@ -79,7 +80,10 @@ def connect(
 
 
 def credentials_for(configured: Config, name: str, narrowed: str | None = None) -> list[Credential]:
-    """Raises, with what to write, if there is none."""
+    """Return the credentials that match a target's name and, if given, the provider `narrowed`.
+
+    If there is none, raise an error that says how to add one.
+    """
     names = {name, narrowed or CLOUD} - {CLOUD}
     found = [one for one in configured.credentials.values() if names <= {one.name, one.provider}]
     if found:
@@ -98,13 +102,16 @@ def credentials_for(configured: Config, name: str, narrowed: str | None = None) 
 
 
 def keep_keys_home(job: JobFolder, platform: Platform, credentials: Iterable[Credential]) -> None:
-    """Whoever runs a box can read it, and an account's key can rent more."""
+    """Refuse a job that would carry a credential's key to the box.
+
+    Whoever operates a box can read what is on it, and could rent more boxes with the key.
+    """
     sent = set()
     for name, reference in platform.secrets.items():
         with suppress(PlatformError):
             sent |= set(secrets.resolve({name: reference}, job.manifest.cwd).values())
     for one in credentials:
-        with suppress(PlatformError):  # Its provider's adapter will say so.
+        with suppress(PlatformError):  # The provider's adapter reports an unreadable key.
             if one.secret_ref:
                 key = secrets.resolve({"key": one.secret_ref}, ".")["key"]
                 if key in sent or holds_text(job, key) or _in_project(job, one):

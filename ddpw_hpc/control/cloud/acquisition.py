@@ -1,4 +1,4 @@
-"""From quotes to boxes that answer, within the price cap and the budget."""
+"""Turning quotes into boxes that answer, within the price cap and the budget."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ class _CancelledError(DdpwError):
 
 
 class Acquisition:
+    """The process of getting a launch's boxes: idle ones are reused, and the rest are ordered."""
+
     def __init__(self, launch: Launch, quotes: list[Quote], wanted: int, trials: int) -> None:
         self._launch, self._platform = launch, launch.job.platform
         self._quotes, self._wanted, self._trials = list(quotes), wanted, trials
@@ -38,7 +40,7 @@ class Acquisition:
         self.ready: dict[Lease, Box] = {}
 
     def run(self) -> None:
-        """At least one box, or an error. A sweep makes do with fewer than it wanted."""
+        """Fill `ready` with at least one box, or raise. A sweep may get fewer than it wanted."""
         self._reuse()
         while self._order_more():
             for lease in list(self._ordered):  # They boot side by side.
@@ -51,13 +53,15 @@ class Acquisition:
             warn(f"the sweep has {len(self.ready)} of {self._wanted} boxes. {said}")
 
     def rate(self, without: Lease | None = None) -> float:
+        """Return the hourly price of all ready and ordered boxes, except `without`."""
         return sum(x.rate() or 0 for x in (*self.ready, *self._ordered) if x != without)
 
     def spent(self) -> float:
-        """In all of the job's launches."""
+        """Return the dollars that all of the job's launches have cost so far."""
         return sum(lease.cost() or 0 for lease in ledger.leases_of_job(self._launch.job))
 
     def span(self, rate: float, boxes: int = 1, boot: float = 0) -> terms.Span:
+        """Return how long the job and its boxes may last at `rate`. Raise if no budget is left."""
         span = terms.span(self._platform, -(-self._trials // boxes), rate, self.spent(), boot)
         if span.stop <= 0:
             raise DdpwError(f"The job's budget of {show_dollars(self._platform.budget)} is spent.")
@@ -72,6 +76,7 @@ class Acquisition:
                         self.ready[lease] = box
 
     def _order_more(self) -> bool:
+        """Order boxes until enough are on their way. Return whether any has yet to boot."""
         while self._quotes and len(self.ready) + len(self._ordered) < self._wanted:
             quote = self._quotes[0]
             if why := terms.over_cap(self._platform, quote.offer.price, self.rate()):
@@ -109,7 +114,8 @@ class Acquisition:
         try:
             box = boot_wait.boot(lease, self._platform, lease.intent.created + self._timeout, check)
         except ProviderError as error:
-            if not isinstance(error, _TooDearError):  # Each further try would be paid for too.
+            # Order no more after a failed boot, because each further try would be paid for too.
+            if not isinstance(error, _TooDearError):
                 self._quotes.clear()
             self._give_back(lease, self._ordered.pop(lease), error)
         else:
@@ -120,14 +126,15 @@ class Acquisition:
 
     def _give_back(self, lease: Lease, quote: Quote, error: ProviderError) -> None:
         if not tear_down(lease, "it could not be used") or isinstance(error, NoAnswerError):
-            self._quotes.clear()  # Another beside it would be one too many.
+            self._quotes.clear()  # This box may still exist, so another could be one too many.
         self._refused(quote, error)
         if self._quotes:
             say(f"{error} Going on to the next offer.")
 
     def _refused(self, quote: Quote, error: ProviderError) -> None:
+        """Record why a quote failed, and drop it along with any that would fail the same way."""
         self._reasons.setdefault(quote.credential.name, []).append(str(error))
-        is_general = not isinstance(error, OfferGoneError)  # The key, or the funds.
+        is_general = not isinstance(error, OfferGoneError)  # Such as a bad key or no funds.
         self._quotes = [
             other
             for other in self._quotes
@@ -138,6 +145,7 @@ class Acquisition:
 
 
 def kind_of(launch: Launch) -> str:
+    """Return a key that is equal for launches that may reuse each other's idle boxes."""
     own = launch.job.platform
     limits = (own.price_cap, own.budget, own.idle_timeout)
     home = ledger.home_of(launch)

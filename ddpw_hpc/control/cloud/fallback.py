@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def has_free_before(
     cloud: str, configured: Config, platform: Platform, placement: Placement
 ) -> bool:
+    """Whether placement chose a free target that the Platform names before `cloud`."""
     names = [platform.target, *platform.fallback_targets]
     earlier = set(names[: names.index(cloud)])
     earlier |= set(configured.pool()) if REMOTE in earlier else set()
@@ -24,7 +25,10 @@ def has_free_before(
 def cloud_instead(
     configured: Config, platform: Platform, placement: Placement
 ) -> tuple[str | None, dict[str, str]]:
-    """The first cloud with an offer that is named before any free target; or why none has one."""
+    """Return the first cloud that has an offer and is named before any free target, or None.
+
+    The second value says why the clouds that were asked before it have no offer.
+    """
     reasons: dict[str, str] = {}
     for name in filter(configured.is_cloud, (platform.target, *platform.fallback_targets)):
         if not has_free_before(name, configured, platform, placement):

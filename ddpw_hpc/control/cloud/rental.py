@@ -1,4 +1,4 @@
-"""Starting a launch on rented boxes. Whatever goes wrong on the way, they are given back."""
+"""Starting a launch on rented boxes, and giving them back if anything goes wrong on the way."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ from .acquisition import Acquisition
 
 
 def shop(configured: Config, platform: Platform, name: str) -> tuple[list[Quote], dict[str, str]]:
-    """For one name of a cloud target."""
+    """Return the quotes for one cloud target's name, and the reasons of those that gave none."""
     narrowed = Provisioning(**platform.provisioning).provider
     try:
         credentials = accounts.credentials_for(configured, name, narrowed)
@@ -53,7 +53,10 @@ def shop(configured: Config, platform: Platform, name: str) -> tuple[list[Quote]
 
 @contextmanager
 def boxes_for(launch: Launch) -> Iterator[None]:
-    """Within it the job has its places, and is to be started there."""
+    """Rent boxes and record the job's places, so that the `with` block can start the job there.
+
+    If the renting or the block fails, the boxes are torn down and the launch is removed.
+    """
     target.starting.add(launch.path)
     try:
         leases = _rent(launch)
@@ -79,7 +82,7 @@ def boxes_for(launch: Launch) -> Iterator[None]:
 def _rent(launch: Launch) -> list[Lease]:
     job, home = launch.job, ledger.home_of(launch)
     platform, plan, away = job.platform, job.manifest.sweep, job.manifest.away
-    (job.path / "places.json").unlink(missing_ok=True)  # Those of an earlier launch are gone.
+    (job.path / "places.json").unlink(missing_ok=True)  # An earlier launch's boxes are gone.
     abandoned_boxes.reap(home)
     files = map(Path, away.config_files if away else ())
     configured = Config.read(files, home, Path(job.manifest.cwd))
@@ -129,7 +132,8 @@ def _places(launch: Launch, boxes: dict[Lease, Box]) -> list[Place]:
             n_gpus_per_node=platform.n_gpus_per_node,
             env=box.env | platform.env,
             master_addr=box.nodes[0].private_address if platform.n_nodes > 1 else None,
-            # The offer has met these, and a box counts and names its hardware in its own way.
+            # Clear these: the offer has met them, and a box counts and names its hardware in its
+            # own way.
             **dict.fromkeys(("gpu_type", "gpu_memory_gb", "mem_per_node", "after")),
         )
         site = Site(kind=HOST, host=address.host, job_root=watchdog.job_root(lease.name))
@@ -155,8 +159,10 @@ def _prepare(place: Place, configured: Config) -> Place:
 
 
 def _arm(lease: Lease, span: terms.Span) -> None:
+    """Record when the job must stop and the box must end, and tell each node's watchdog."""
     now, use, grant = time.time(), lease.use(), lease.grant()
-    span = span.within((use.ends_at or now) - now)  # The provider got that with the order.
+    # The box cannot outlast `ends_at`, which the provider was given with the order.
+    span = span.within((use.ends_at or now) - now)
     stop = now + span.stop
     lease.write("use", Use(use.launch, now, stop, now + span.end, span.why))
     verdict = End("timeout", Failure("lease", span.why, stop), stop)

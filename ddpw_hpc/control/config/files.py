@@ -23,10 +23,11 @@ def home_file(home: Home | None = None) -> Path:
 
 
 def project_file() -> Path | None:
-    """The nearest `ddpw.toml`, up to the top of the git work tree or of the home folder."""
+    """Return the nearest `ddpw.toml`, looking no higher than the git work tree's top or `~`."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         file = folder / PROJECT_FILE
-        # Its setup lines run as this user, so one that a stranger left in /tmp must not count.
+        # Skip a parent folder that anyone can write to, such as /tmp. A stranger could leave a file
+        # there, and its setup lines would run as this user.
         if file.is_file() and (folder == Path.cwd() or not folder.stat().st_mode & 0o002):
             return file
         if (folder / ".git").exists() or folder == Path.home():
@@ -36,6 +37,8 @@ def project_file() -> Path | None:
 
 @dataclass(frozen=True)
 class ConfigFile:
+    """A TOML file's path and text. The text is empty if the file does not exist."""
+
     path: Path
     text: str
 
@@ -61,7 +64,7 @@ class ConfigFile:
         return _plain(self.document().unwrap()) if self.text.strip() else {}
 
     def error(self, keys: tuple[str, ...], message: str) -> PlatformError:
-        """An error at the line of a key, given with the tables that lead to it."""
+        """Return an error that names a key's line. `keys` is its tables, and then the key."""
         table: tuple[str, ...] = ()
         best = (0, 1)
         for number, line in enumerate(self.text.split("\n"), 1):
@@ -98,7 +101,7 @@ def _syntax_hint(line: str) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """TOML takes an unquoted `04:00:00` for a time of day."""
+    """Turn dates and times back into text, because TOML reads an unquoted `04:00:00` as a time."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -113,7 +116,7 @@ def as_toml(name: str, fields: Mapping[str, Any]) -> str:
 
 
 def save_profile(path: Path, name: str, fields: Mapping[str, Any], *, replace: bool) -> None:
-    """The rest of the file, with its comments, stays as it is."""
+    """Write a profile to a file, leaving the rest of the file and its comments as they are."""
     import tomlkit
 
     file = ConfigFile.read(path)
@@ -128,7 +131,7 @@ def save_profile(path: Path, name: str, fields: Mapping[str, Any], *, replace: b
 
 
 def with_table(file: ConfigFile, section: str, name: str, fields: Mapping[str, Any]) -> str:
-    """The file's text with these keys set in one table. All else stays, comments too."""
+    """Return the file's text with `fields` set in one table, keeping all else and the comments."""
     import tomlkit
 
     document = file.document()

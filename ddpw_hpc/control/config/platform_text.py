@@ -1,4 +1,4 @@
-"""How text becomes a Platform, from the command's flags or the dashboard's form."""
+"""Building a Platform from text, such as the command's flags or the dashboard's form."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _pair(flag: str, text: str) -> tuple[str, str]:
 
 
 def literal(text: str) -> Any:
-    """JSON or a Python literal where it is one; otherwise the text itself."""
+    """Parse text as JSON or as a Python literal, or return it unchanged if it is neither."""
     for parse in (json.loads, ast.literal_eval):
         try:
             return parse(text)
@@ -63,7 +63,10 @@ def literal(text: str) -> Any:
 
 
 def platform_from(given: Mapping[str, Any]) -> Platform:
-    """By flag: text for those in SINGLE, and a list of texts for those in REPEATED."""
+    """Build a Platform from values keyed by flag.
+
+    A flag in SINGLE has one string, and a flag in REPEATED has a list of strings.
+    """
     flags: dict[str, Any] = {flag: given.get(flag) for flag in (*SINGLE, *REPEATED)}
     fields = {SINGLE[flag][0]: flags[flag] for flag in SINGLE if flags[flag] is not None}
     if ":" in (flags["gpus"] or ""):
@@ -84,7 +87,8 @@ def platform_from(given: Mapping[str, Any]) -> Platform:
             raise PlatformError(f"--set {name}: {field} is not a dict.")
     try:
         return _built(fields)
-    except PlatformError as error:  # It begins with the field, which the user did not type.
+    except PlatformError as error:
+        # The message begins with the field's name, so add the flag that the user typed.
         typed = (f for f, row in SINGLE.items() if flags[f] and str(error).startswith(f"{row[0]} "))
         if flag := next((flag for flag in typed if flag != SINGLE[flag][0]), None):
             raise PlatformError(f"--{flag}: {error}") from None
@@ -101,7 +105,10 @@ def _built(fields: dict[str, Any]) -> Platform:
 
 
 def overlaid(base: Platform, fields: dict[str, Any]) -> Platform:
-    """Flags win; but `--env` adds to what is there, and `--setup` follows it."""
+    """Return `base` with `fields` laid over it.
+
+    The fields win, but dicts such as `env` are merged, and `setup` lines follow those of `base`.
+    """
     if isinstance(fields.get("setup"), str):
         fields = fields | {"setup": [fields["setup"]]}
     merged = layered(given_fields(base), fields)

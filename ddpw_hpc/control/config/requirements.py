@@ -33,7 +33,7 @@ _NO_TRAVEL = "is on this machine and cannot travel. Name it by an index, a URL o
 
 
 def read(root: Path) -> Recipe:
-    """From uv.lock, else requirements.txt, else pyproject.toml."""
+    """Return a project's recipe, from the first of uv.lock, requirements.txt and pyproject.toml."""
     root = root.resolve()
     kind = next((name for name in (LOCK, REQUIREMENTS, PROJECT) if (root / name).is_file()), None)
     if kind is None:
@@ -58,11 +58,16 @@ def read(root: Path) -> Recipe:
 
 
 def _refuse(where: str, problem: str) -> PlatformError:
+    """Return an error that says where the problem is, with any login in a URL masked."""
     return PlatformError(URL_LOGIN.sub("****", f"{where}: {problem}"))
 
 
 def _check_secrets(text: str, where: str) -> None:
-    """A lone user name is a token, except over SSH. `${NAME}` is filled in by the host."""
+    """Refuse text with a URL that holds a password or a token.
+
+    A lone user name counts as a token, except over SSH. `${NAME}` is allowed, because the host
+    fills it in.
+    """
     for scheme, login in re.findall(r"(\w+)://([^/\s\"]+)@", text):
         is_name = scheme == "ssh" and ":" not in login
         if not is_name and not re.fullmatch(r"([^:]*:)?\$\{\w+\}|\$\{\w+\}:", login):
@@ -85,6 +90,8 @@ def _toml(path: Path) -> Any:
 
 
 class _Project:
+    """A project's folder and the contents of its pyproject.toml."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.data = _toml(root / PROJECT)
@@ -97,7 +104,7 @@ class _Project:
             raise _refuse(PROJECT, problem) from None
 
     def get(self, key: str, default: Any) -> Any:
-        """The value at a dotted key, which must be of the default's type."""
+        """Return the value at a dotted key, or `default`. A value of another type is refused."""
         value = self.data
         for part in key.split("."):
             if not isinstance(value, dict) or part not in value:
@@ -110,7 +117,7 @@ class _Project:
 
 
 class _Flattener:
-    """Gathers files and what they include into one list of requirements and one of constraints."""
+    """A collector of the requirements and constraints in files and in those that they include."""
 
     def __init__(self, project: _Project) -> None:
         self.project = project
@@ -123,7 +130,7 @@ class _Flattener:
         lines = self.lines[REQUIREMENTS]
         sourced = set(map(canonicalize_name, self.project.get("tool.uv.sources", {})))
         for name in (canonicalize_name(needed.name) for needed in self.implied):
-            # By its name alone, an index would serve some other package.
+            # Given only the name, an index would serve some other package.
             if name in sourced and (name, REQUIREMENTS) not in self.seen:
                 raise _refuse(PROJECT, f"{name} comes from [tool.uv.sources]. Run `uv lock`.")
         # A file with hashes pins everything already, and pip then refuses a line without one.
@@ -137,6 +144,7 @@ class _Flattener:
         }
 
     def is_new(self, *key: Any) -> bool:
+        """Record `key` as seen, and return whether this is the first time."""
         new = key not in self.seen
         self.seen.add(key)
         return new
@@ -177,7 +185,7 @@ class _Flattener:
         )
 
     def add(self, line: str, into: str, where: str, condition: str = "") -> None:
-        """`condition` is the marker of the line that asked for this one."""
+        """Add one requirement. `condition` is the marker of the line that asked for it."""
         text = re.split(r"\s+--(?=[a-z])", line)[0]
         name, extras, marker, place = _identify(text, self.project.root, where)
         marker = f"({marker}) and ({condition})" if marker and condition else marker or condition
@@ -199,7 +207,7 @@ class _Flattener:
         self.implied.append(needed)
 
     def replace(self, name: str, extras: Iterable[str], marker: str, where: str) -> None:
-        """Put, in the place of a package that travels with the job, what it needs."""
+        """Replace a package that travels with the job by the packages that it needs."""
         if name == _OURS:
             for needed in _our_extras(extras, where):
                 self.imply(needed, marker, where)
@@ -219,7 +227,7 @@ class _Flattener:
                 self.add(str(line), REQUIREMENTS, PROJECT, marker)
 
     def add_dependencies(self, marker: str, where: str) -> bool:
-        """False if only building the project would tell."""
+        """Add the project's dependencies. Return False if only building it would reveal them."""
         project = self.project
         if "dependencies" in project.get("project.dynamic", []):
             names = project.get("tool.setuptools.dynamic.dependencies", {}).get("file")
@@ -234,7 +242,7 @@ class _Flattener:
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments, and joined at a final backslash, with the number of the first line."""
+    """Yield each line and its first line number, with comments removed and continuations joined."""
     start, pending = 0, ""
     for number, line in enumerate([*text.split("\n"), ""], 1):
         start = start if pending else number
@@ -249,7 +257,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _options(line: str, where: str) -> Iterator[tuple[str, str]]:
-    """pip's options under their long names, each with its value."""
+    """Yield the pip options on a line under their long names, each with its value."""
     if editable := re.match(r"(?:-e|--editable[ =]) *(\S.*)", line):
         yield "--editable", re.sub(r"""^(["'])(.*?)\1""", r"\2", editable[1])
         return
@@ -273,7 +281,10 @@ def _options(line: str, where: str) -> Iterator[tuple[str, str]]:
 
 
 def _identify(text: str, root: Path, where: str) -> tuple[str | None, set[str], str, str]:
-    """A line's package (None if only building it would tell), extras, marker, and URL or path."""
+    """Return a requirement's package name, extras, marker, and URL or path.
+
+    The name is None if only building the package would reveal it.
+    """
     place, _, marker = (part.strip() for part in text.partition(";"))
     if re.match(r"[\w.-]+ *(\[.*?\])? *@", text) or not (
         _PATH.match(place) or _REMOTE.match(place)
@@ -296,7 +307,10 @@ def _identify(text: str, root: Path, where: str) -> tuple[str | None, set[str], 
 
 
 def _our_extras(extras: Iterable[str], where: str) -> Iterator[Requirement]:
-    """What `ddpw-hpc[torch]` adds. Its other dependencies serve only the caller."""
+    """Yield the requirements that extras such as `ddpw-hpc[torch]` add.
+
+    The other dependencies of ddpw-hpc are left out, because they serve only the caller.
+    """
     from importlib import metadata
 
     for extra in sorted(extras):
@@ -321,7 +335,8 @@ def _locked(project: _Project) -> Recipe:
         left_out = _check_lock(lock["package"], project)
     except (KeyError, TypeError, AttributeError):
         raise _refuse(LOCK, "this is not a lock that uv wrote. Run `uv lock`.") from None
-    # Only what uv reads beside a lock, so that a linter's new setting builds nothing anew.
+    # Keep only what uv reads beside a lock, so that a change to another tool's settings does not
+    # rebuild the environment.
     settings = project.get("tool.uv", {}).items()
     kept = {
         "project": {"name": project.name, "version": "0"},
@@ -333,7 +348,7 @@ def _locked(project: _Project) -> Recipe:
 
 
 def _check_lock(packages: list[Any], project: _Project) -> list[str]:
-    """Refuse a lock that is stale or needs this machine. Returns the packages to leave out."""
+    """Refuse a lock that is stale or needs this machine's files. Return the packages to omit."""
     own = next((package for package in packages if package["name"] == project.name), None)
     if own is None:
         raise _refuse(

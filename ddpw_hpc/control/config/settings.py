@@ -104,7 +104,10 @@ _CHECKS = {
 
 
 def layered(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    """`top`'s fields over `base`'s. Dicts are merged, and `setup` lines follow one another."""
+    """Return `top`'s fields laid over `base`'s.
+
+    Dicts other than `retry` are merged, and `top`'s `setup` lines follow `base`'s.
+    """
     merged = dict(top)
     for name, value in top.items():
         if name == "setup" and name in base:
@@ -116,7 +119,7 @@ def layered(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Registry:
-    """What `configure()` has given this process. It wins over the files."""
+    """The settings that `configure()` has given this process. They win over the files."""
 
     credentials: dict[str, Credential] = field(default_factory=dict)
     use: list[str] | None = None
@@ -128,20 +131,25 @@ registry = Registry()
 
 @dataclass
 class Config:
+    """The targets, profiles and credentials from the configuration files and `configure()`."""
+
     targets: dict[str, dict[str, Any]] = field(default_factory=dict)
     profiles: dict[str, dict[str, Any]] = field(default_factory=dict)
     credentials: dict[str, Credential] = field(default_factory=dict)
     tracking: dict[str, Any] | None = None
-    """The `[tracking]` table, for every job."""
+    """The `[tracking]` table, which applies to every job."""
     files: list[Path] = field(default_factory=list)
     sources: list[Path] = field(default_factory=list)
-    """The files that were looked for."""
+    """The files that were looked for, whether or not they exist."""
     home: Home = field(default_factory=Home.default)
     cwd: Path = field(default_factory=Path.cwd)
 
     @staticmethod
     def load(client: Client | None = None) -> Config:
-        """The home's file, then the project's, whose keys win."""
+        """Read the home's file and then the project's, whose keys win.
+
+        If the client names a file, only that one is read.
+        """
         home = Home(client.home) if client else Home.default()
         if client and client.config:
             if not client.config.is_file():
@@ -164,14 +172,14 @@ class Config:
         self.tracking = None if own is False else (self.tracking or {}) | own
 
     def is_cloud(self, name: str) -> bool:
-        """A target of one's own keeps its name, even that of a provider."""
+        """Whether a name stands for rented boxes. A configured target of that name wins."""
         return name in (CLOUD, *PROVIDERS, *self.credentials) and name not in self.names()
 
     def names(self) -> list[str]:
         return list(dict.fromkeys([LOCAL, SLURM, ALLOCATION, *self.targets]))
 
     def pool(self) -> list[str]:
-        """The targets that `remote` stands for."""
+        """Return the names of the targets that `remote` stands for."""
         return [name for name in self.targets if is_queued(name)]
 
     def _add(self, file: ConfigFile) -> None:
@@ -200,7 +208,7 @@ class Config:
                     merged.update([_entry(file, (section, name, key), value, _CHECKS[section])])
 
     def apply(self, platform: Platform, *, synced: bool = True) -> tuple[Platform, Site]:
-        """The Platform with its target's defaults filled in, and the rest of that target."""
+        """Return the Platform with its target's defaults filled in, and that target's Site."""
         is_cloud = self.is_cloud(platform.target)
         if platform.target not in (known := self.names()) and not is_cloud:
             hint = (
@@ -231,6 +239,7 @@ class Config:
 def _entry(
     file: ConfigFile, keys: tuple[str, ...], value: Any, known: dict[str, checks.Check]
 ) -> tuple[str, Any]:
+    """Check one key of a table, and return its field's name and its value."""
     key, name = keys[-1], keys[-1].replace("-", "_")
     if name not in known:
         elsewhere = next(
@@ -265,14 +274,14 @@ def _entry(
 def _located(
     file: ConfigFile, keys: tuple[str, ...], value: Any, error: PlatformError
 ) -> PlatformError:
-    """Within a table, at the line of the first of its keys that the message names."""
+    """Return `error` with the line of `keys`. For a table, use the first key the message names."""
     own = {key.replace("-", "_"): key for key in value} if isinstance(value, dict) else {}
     named = [own[word] for word in re.findall(r"\w+", str(error)) if word in own]
     return file.error((*keys, *named[:1]), str(error))
 
 
 def profile(name: str) -> Platform:
-    """Inside a job, the profiles are those that it was submitted with."""
+    """Return the named profile. Inside a job, use the profiles that the job was submitted with."""
     folder = os.environ.get("DDPW_JOB_DIR")
     profiles = JobFolder(Path(folder)).manifest.profiles if folder else Config.load().profiles
     if name not in profiles:

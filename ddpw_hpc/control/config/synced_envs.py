@@ -21,13 +21,15 @@ _RECIPES = ("uv.lock", "requirements.txt", "pyproject.toml")
 
 @dataclass(frozen=True)
 class Synced:
+    """The record of an environment that was built on a target."""
+
     interpreter: str
     digest: str
-    """Of the recipe that it was built from."""
+    """The digest of the recipe that it was built from."""
 
 
 def project_of(cwd: Path) -> Path:
-    """The nearest folder with a recipe, within the project."""
+    """Return the nearest folder in the project that lists requirements, or else its root."""
     root = tree.project_root(cwd)
     inside = (folder for folder in (cwd, *cwd.parents) if folder.is_relative_to(root))
     return next((f for f in inside if any((f / name).exists() for name in _RECIPES)), root)
@@ -39,6 +41,7 @@ def record_path(configured: Config, target: str, project: Path) -> Path:
 
 
 def build_on(far: Session, configured: Config, root: str | None, base: str | None) -> str:
+    """Build the project's environment at the far end, and return its interpreter."""
     from . import requirements
 
     recipe = dataclasses.asdict(requirements.read(project_of(configured.cwd)))
@@ -46,7 +49,10 @@ def build_on(far: Session, configured: Config, root: str | None, base: str | Non
 
 
 def interpreter(configured: Config, target: str) -> str | None:
-    """The one that was built on a target for the project in the working directory."""
+    """Return the interpreter that was built on a target for the current project, if any.
+
+    It warns once if the requirements have changed since the build.
+    """
     if not (configured.home.path / "synced").exists():
         return None
     project = project_of(configured.cwd)

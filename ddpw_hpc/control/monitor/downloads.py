@@ -1,4 +1,4 @@
-"""Having a job's files on this machine before they are read. Only a mirror can lack any."""
+"""Fetching the files of a job that is away into its mirror, before they are read."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _warned: set[JobFolder] = set()
 
 
 def bring(job: JobFolder, kind: str) -> None:
-    """Logs and metrics out of reach are shown as far as they have come. Others are an error."""
+    """Fetch one kind of a job's files, if the job is away.
+
+    A failure raises an error, except for logs and metrics, which are shown as far as they came.
+    """
     if not job.manifest.away:
         return
     from ...targets.remote import mirrors
@@ -30,7 +33,7 @@ def bring(job: JobFolder, kind: str) -> None:
 
 
 def follow(job: JobFolder) -> None:
-    """Let each look at the job bring its logs along."""
+    """Make each later poll of a job that is away fetch its new logs too."""
     if job.manifest.away:
         from ...targets.remote import mirrors
 
@@ -38,13 +41,13 @@ def follow(job: JobFolder) -> None:
 
 
 def look_ahead(jobs: Iterable[JobFolder], *, fresh: bool = False) -> None:
-    """Before asking for the states of many jobs: one question to each machine covers them all."""
+    """Prefetch the states of the jobs that are away, with one request to each machine."""
     away = []
     for job in jobs:
         try:
             if job.manifest.away and not job.current().end():
                 away.append(job)
-        except StoreError:  # Its own row will say so.
+        except StoreError:  # The error is reported when that job's own state is read.
             continue
     if away:
         from ...targets.remote import mirrors

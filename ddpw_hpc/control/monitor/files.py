@@ -13,7 +13,10 @@ from ...store.folder import JobFolder
 
 
 def _steps(job: JobFolder, path: Path) -> tuple[str, ...]:
-    """From the job's folder to where `path` leads. A link such as `last.pt` may stay within."""
+    """Return the parts of the real path of `path`, relative to the job's folder.
+
+    A link such as `last.pt` is followed. A path that leads outside raises FileNotFoundError.
+    """
     try:
         return Path(os.path.realpath(path)).relative_to(os.path.realpath(job.path)).parts
     except ValueError:
@@ -21,12 +24,12 @@ def _steps(job: JobFolder, path: Path) -> tuple[str, ...]:
 
 
 def open_inside(job: JobFolder, path: Path) -> BinaryIO:
-    """Raises OSError for all but a regular file in the job's folder."""
+    """Open a regular file in the job's folder for reading, and raise OSError for anything else."""
     *folders, name = _steps(job, path) or ["."]
     with ExitStack() as stack:
         parent = os.open(job.path, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, parent)
-        # Step by step, since the job may put a link in the way at any moment.
+        # Open one folder at a time, since the job may put a link in the way at any moment.
         for folder in folders:
             parent = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             stack.callback(os.close, parent)
@@ -38,7 +41,7 @@ def open_inside(job: JobFolder, path: Path) -> BinaryIO:
 
 
 def under(job: JobFolder, folder: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """Those that `open_inside` opens, by their names within `folder`."""
+    """Yield the relative name and status of each file under `folder` that `open_inside` opens."""
     try:
         _steps(job, folder)
     except FileNotFoundError:

@@ -18,13 +18,13 @@ from .status import status
 
 _lock = threading.RLock()
 _holder: Wait | None = None
-"""Of waits in several threads, one at a time holds the GPUs."""
+"""The Wait that holds the GPUs. Several threads may wait, but only one holds them at a time."""
 _local_jobs: set[JobFolder] = set()
 _said: set[str] = set()
 
 
 def forbidden_here() -> str | None:
-    """Why the configuration forbids holding this machine's GPUs, if it does."""
+    """Return why the configuration forbids holding this machine's GPUs, or None if it does not."""
     from ...keepalive.keeper import forbidden_in_job, refusal
     from ..config.settings import Config
 
@@ -38,7 +38,7 @@ def forbidden_here() -> str | None:
 
 
 def make_room(job: JobFolder) -> None:
-    """Let go before a job starts on this machine. Waits take hold again once it has ended."""
+    """Release held GPUs before a job starts on this machine. They are held again once it ends."""
     if not job.kind.queued:
         with _lock:
             _local_jobs.add(job)
@@ -56,13 +56,18 @@ def _has_local_job() -> bool:
 
 
 class Wait:
+    """The keep-alive hold on the caller's GPUs during one wait for a job."""
+
     def __init__(self, job: JobFolder) -> None:
         self._job, self._stack = job, ExitStack()
         self._settings = job.platform.keep_alive if job.kind.queued else None
         self._deadline: float | None = None
 
     def tend(self) -> None:
-        """Call it at each look. Whatever keeps it from holding, the wait goes on."""
+        """Start holding the GPUs, if that is wanted and possible. Call it at each poll.
+
+        If they cannot be held, it says why once, and the wait goes on.
+        """
         global _holder
         if not self._settings:
             return
@@ -95,7 +100,7 @@ class Wait:
         sites = [job.manifest.site, *(place.site for place in job.places())]
         if not all(site.allow_keep_alive for site in sites):
             return refusal(job.where)
-        if not gpus.devices():  # A login node is spared the import of torch.
+        if not gpus.devices():  # Checking this first spares a login node the import of torch.
             return f"this machine has no GPU{gpus.describe_mask()}"
         if why := forbidden_here():
             return why

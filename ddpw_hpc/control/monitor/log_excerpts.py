@@ -1,4 +1,4 @@
-"""Parts of a log by their offsets, in bounded memory however long the log or a line of it is."""
+"""Reading parts of a log by offset, in bounded memory however long the log or its lines are."""
 
 from __future__ import annotations
 
@@ -18,21 +18,25 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 @dataclass(frozen=True)
 class Excerpt:
+    """The lines between two byte offsets of a log whose length is `size`."""
+
     start: int
     end: int
     """Where `lines` end, and the next excerpt starts."""
     size: int
     lines: list[str]
     unfinished: str = ""
-    """What follows them, if the log ends there without a newline."""
+    """The text after `lines`, if the log ends there without a newline."""
 
 
 @dataclass(frozen=True)
 class Search:
+    """The result of searching part of a log."""
+
     matches: list[tuple[int, str]]
-    """Offsets and lines."""
+    """The offset and text of each matching line."""
     resume: int | None
-    """Where to go on; None at the log's end."""
+    """The offset at which to continue the search, or None at the log's end."""
     size: int
 
 
@@ -46,7 +50,7 @@ def _read(file: BinaryIO, start: int, count: int) -> bytes:
 
 
 def _excerpt(start: int, data: bytes, size: int, *, is_closed: bool) -> Excerpt:
-    """`is_closed`: what follows the last newline counts as a line."""
+    """Split `data` into an Excerpt. With `is_closed`, text after the last newline is a line too."""
     *whole, rest = data.split(b"\n")
     if is_closed and rest:
         whole, rest = [*whole, rest], b""
@@ -56,7 +60,7 @@ def _excerpt(start: int, data: bytes, size: int, *, is_closed: bool) -> Excerpt:
 
 
 def after(file: BinaryIO, start: int) -> Excerpt:
-    """A line that is longer than the window comes in pieces."""
+    """Return the excerpt that begins at `start`. A line longer than the window comes in pieces."""
     size = file.seek(0, 2)
     start = min(start, size)
     data = _read(file, start, min(_WINDOW, size - start))
@@ -64,7 +68,7 @@ def after(file: BinaryIO, start: int) -> Excerpt:
 
 
 def before(file: BinaryIO, end: int | None = None) -> Excerpt:
-    """By default the log's end."""
+    """Return the excerpt that stops at `end`, which is by default the end of the log."""
     size = file.seek(0, 2)
     stop = size if end is None else min(end, size)
     start = max(stop - _WINDOW, 0)
@@ -74,7 +78,10 @@ def before(file: BinaryIO, end: int | None = None) -> Excerpt:
 
 
 def search(file: BinaryIO, text: str, start: int = 0) -> Search:
-    """Lines that hold `text`, whatever the case of its ASCII letters. One call does a share."""
+    """Find the lines from `start` on that contain `text`, ignoring the case of ASCII letters.
+
+    One call reads a limited number of bytes and matches. Continue from the result's `resume`.
+    """
     wanted, size = text.encode(errors="replace").lower(), file.seek(0, 2)
     matches: list[tuple[int, str]] = []
     position = start
@@ -89,7 +96,7 @@ def search(file: BinaryIO, text: str, start: int = 0) -> Search:
 
 
 def _line_at(file: BinaryIO, hit: int, length: int) -> tuple[int, bytes]:
-    """Of a long line, only what is near."""
+    """Return the offset and bytes of the line around a hit, cut to `_CONTEXT` on either side."""
     reach = min(hit, _CONTEXT)
     head = re.split(rb"[\r\n]", _read(file, hit - reach, reach))[-1]
     tail = file.read(length + _CONTEXT)

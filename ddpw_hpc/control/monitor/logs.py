@@ -21,13 +21,13 @@ def prefix(rank: int, labelled: bool) -> str:
 
 
 def as_shown(line: str) -> str:
-    """A progress bar redraws its line after each carriage return. Keep what was drawn last."""
+    """Return what was drawn last on a line that a progress bar redraws with carriage returns."""
     drawn = (part for part in reversed(line.replace("\x1b[A", "").split("\r")) if part.strip())
     return next(drawn, "") if "\r" in line else line
 
 
 def tail_start(path: Path, count: int) -> int:
-    """The offset of the last `count` lines. It reads backwards, and little more than those."""
+    """Return the offset of the last `count` lines, reading backwards and little more than those."""
     with suppress(FileNotFoundError), open(path, "rb") as file:
         end = file.seek(0, 2)
         if count == 0:
@@ -43,15 +43,16 @@ def tail_start(path: Path, count: int) -> int:
 
 
 class Reader:
-    """Whole lines from a growing file."""
+    """A reader of whole lines from a growing file."""
 
     def __init__(self, path: Path, tail: int | None = None) -> None:
-        """With `tail`, it starts that many lines before the end."""
+        """Start at the beginning of the file, or `tail` lines before its end."""
         self.unfinished = ""
         self._path, self._offset = path, 0 if tail is None else tail_start(path, tail)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def lines(self, *, to_end: bool = False) -> Iterator[str]:
+        """Yield the lines that are new since the last call, and with `to_end` an unfinished one."""
         try:
             with open(self._path, "rb") as file:
                 file.seek(self._offset)
@@ -74,7 +75,7 @@ class Reader:
 def lines(
     attempt: Attempt, world_size: int, rank: int | None, tail: int | None = None
 ) -> Iterator[str]:
-    """One rank's log; or all in turn, each line with its rank."""
+    """Yield one rank's log lines, or those of all ranks in turn with their rank as a prefix."""
     for number in attempt.logged_ranks() if rank is None else [rank]:
         label = prefix(number, rank is None and world_size > 1)
         yield from (label + line for line in Reader(attempt.log(number), tail).lines(to_end=True))
@@ -93,12 +94,12 @@ def show(text: Iterable[str]) -> None:
 
 
 class Follower:
-    """Prints new output, moving on from attempt to attempt."""
+    """A printer of a job's new output, which moves on from one attempt to the next."""
 
     def __init__(
         self, job: JobFolder, rank: int | None, first: Attempt | None, tail: int | None = None
     ) -> None:
-        """Starts with the attempt `first`; by default, with the first of the current launch."""
+        """Start with the attempt `first`, or by default with the current launch's first."""
         self._job, self._rank = job, rank
         self._labelled = rank is None and job.platform.world_size > 1
         self._attempt = first
@@ -110,6 +111,7 @@ class Follower:
         self._bar, self._bar_time = "", time.monotonic()
 
     def pump(self, *, to_end: bool = False) -> None:
+        """Print the output that has appeared since the last call."""
         for attempt in self._job.current().attempts():
             if self._attempt is None or attempt.number > self._attempt.number:
                 if self._attempt:
@@ -133,7 +135,10 @@ class Follower:
             yield prefix(rank, self._labelled) + line
 
     def _show_bar(self) -> None:
-        """The first unfinished line: in place on a terminal; elsewhere a bar, now and then."""
+        """Show the first unfinished line, which is usually a progress bar.
+
+        A terminal has it redrawn in place. Elsewhere only a bar is printed, and only at intervals.
+        """
         unfinished = ((rank, r.unfinished) for rank, r in sorted(self._readers.items()))
         rank, text = next(((rank, text) for rank, text in unfinished if text.strip()), (0, ""))
         bar = prefix(rank, self._labelled) + as_shown(text)

@@ -23,7 +23,10 @@ def of(
     blocks: int | None = 64,
     fetch: bool = True,
 ) -> dict[str, Series]:
-    """Across attempts. By default a long run is sampled, though never its latest values."""
+    """Return a job's metrics by name, across all attempts or the given `stages`.
+
+    A long series is sampled unless `blocks` is None, but its latest values are always kept.
+    """
     if fetch:
         downloads.bring(job, METRICS)
     return metrics.read(job.attempts() if stages is None else stages, blocks)
@@ -34,7 +37,7 @@ def latest(found: dict[str, Series]) -> dict[str, dict[str, float]]:
 
 
 def sparkline(series: Series, width: int = 24) -> str:
-    """Each character is the mean of a stretch; `!` is one with a NaN or an infinity."""
+    """Draw a series as bars, each the mean of a stretch. `!` marks a NaN or an infinity."""
     count = min(width, len(series))
     parts = [
         series[len(series) * i // count : len(series) * (i + 1) // count] for i in range(count)

@@ -21,6 +21,7 @@ _scripts: dict[str, ModuleType] = {}
 
 
 def read(job: JobFolder, path: Path) -> Any:
+    """Load the result at `path`, fetching it first if needed. Return None if there is no file."""
     names = records.names_in(path.parent)
     if path.name not in names and path.name + WITHHELD in names:
         downloads.bring(job, RESULTS)
@@ -38,10 +39,8 @@ def _load(job: JobFolder, opener: Callable[[], BinaryIO]) -> Any:
         try:
             with opener() as file:
                 return pickles.Unpickler(file).load()
-        except (
-            ImportError,
-            AttributeError,
-        ):  # It holds an instance of one of the project's classes.
+        except (ImportError, AttributeError):
+            # The result holds an instance of one of the project's classes.
             with _project_code(job) as script, opener() as file:
                 return pickles.Unpickler(file, script).load()
     except Exception as error:
@@ -53,6 +52,7 @@ def _load(job: JobFolder, opener: Callable[[], BinaryIO]) -> Any:
 
 @contextmanager
 def _project_code(job: JobFolder) -> Iterator[ModuleType | None]:
+    """Make the job's code importable within the block, and yield its script's module, if any."""
     code = job.manifest.code
     path, argv = list(sys.path), sys.argv
     mains = {name: sys.modules.get(name) for name in pickles.MAIN_NAMES}
@@ -71,7 +71,7 @@ def _project_code(job: JobFolder) -> Iterator[ModuleType | None]:
 
 
 def attempt_of(job: JobFolder, number: int | None = None) -> Attempt:
-    """By default the latest, or the one that a pending job will start with."""
+    """Return attempt `number`: by default the latest, or the one a pending job will start with."""
     if number is None:
         launch = job.current()
         return launch.last_attempt() or launch.attempt(launch.submission.first_attempt)
@@ -88,7 +88,7 @@ def result_of(job: JobFolder, rank: int) -> Any:
 
 
 def check_rank(job: JobFolder, rank: int | None) -> int:
-    """Returns the world size."""
+    """Refuse a rank that the job does not have, and return the world size."""
     size = job.platform.world_size
     if rank is not None and rank not in range(size):
         raise DdpwError(f"Job {job.id} has no rank {rank!r}: its ranks go from 0 to {size - 1}.")

@@ -16,7 +16,10 @@ from ...targets.protocol import Report
 
 
 def status(job: JobFolder, *, fresh: bool = False) -> Report:
-    """`fresh` asks the scheduler now, where a recent answer would otherwise do."""
+    """Return a job's state, and record its end if that has just become known.
+
+    With `fresh`, the scheduler is asked even if there is a recent answer.
+    """
     launch = job.current()
     if end := launch.end():
         return Report.of(end)
@@ -43,14 +46,17 @@ def status(job: JobFolder, *, fresh: bool = False) -> Report:
     try:
         return Report.of(launch.conclude(report.end))
     except DiskFullError:
-        # What keeps us from recording the end most likely kept the job from it too.
+        # The full disk most likely kept the job from recording its own end too.
         silent = report.end.failure and report.end.failure.kind in ("start", "lost")
         guess = End("failed", verdict.disk_full()) if silent else report.end
         return Report.of(launch.end() or dataclasses.replace(guess, time=report.end.time))
 
 
 def cancel(job: JobFolder, why: str = "The job was cancelled.") -> bool:
-    """False if the job had ended already. Once recorded, a cancel stands whatever the ranks do."""
+    """Cancel a job, and return False if it had already ended.
+
+    Once the cancellation is recorded, it stands whatever the ranks do.
+    """
     launch, end = job.current(), cancelled(why)
     if job.manifest.away:
         from ...targets.remote import Remote

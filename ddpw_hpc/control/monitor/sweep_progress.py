@@ -9,6 +9,8 @@ from ...store.trials import Trials
 
 @dataclass(frozen=True)
 class Counts:
+    """The number of a sweep's trials, in total and by state."""
+
     total: int
     completed: int
     failed: int

@@ -20,7 +20,7 @@ from . import downloads, gpu_hold, logs, status
 
 
 def polls(job: JobFolder, timeout: float | None = None) -> Generator[End | None, None, None]:
-    """None at each look while the job goes on, and at last its end."""
+    """Poll a job, yielding None each time that it has not ended, and finally its end."""
     start, longest = time.monotonic(), 0.1 if job.platform.target == LOCAL else 0.5
     was_unknown = False
     with _letting_go(job), closing(gpu_hold.Wait(job)) as hold:
@@ -46,6 +46,7 @@ def polls(job: JobFolder, timeout: float | None = None) -> Generator[End | None,
 def wait(
     job: JobFolder, timeout: float | None = None, meanwhile: Callable[[], object] = lambda: None
 ) -> End:
+    """Wait for a job and return its end, calling `meanwhile` after each poll before that."""
     with closing(polls(job, timeout)) as looks:
         while (end := next(looks)) is None:
             with _letting_go(job):
@@ -55,7 +56,10 @@ def wait(
 
 @contextmanager
 def _letting_go(job: JobFolder) -> Iterator[None]:
-    """Ctrl-C cancels a job that is tied to this process, and lets go of any other."""
+    """On Ctrl-C or a broken pipe, cancel the job if it is attached to this process.
+
+    Any other job goes on, and the user is told how to follow or cancel it.
+    """
     try:
         yield
     except (KeyboardInterrupt, BrokenPipeError):
@@ -78,6 +82,7 @@ def _let_go(job: JobFolder) -> None:
 def follow(
     job: JobFolder, rank: int | None = None, first: Attempt | None = None, tail: int | None = None
 ) -> End:
+    """Print a job's logs as they grow, and return its end."""
     follower = logs.Follower(job, rank, first, tail)
     downloads.follow(job)
     end = wait(job, meanwhile=follower.pump)

@@ -1,4 +1,4 @@
-"""Where a job's Weights & Biases run can be seen, or how to get it there."""
+"""The link to a job's Weights & Biases run, or the command that uploads an offline run."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ...store.folder import JobFolder
 
 
 def describe(job: JobFolder) -> dict[str, Any] | None:
+    """Return the project, id, group, link and sync command of a job's run, or None if untracked."""
     options = next((p.platform.get("tracking") for p in job.places()), job.platform.tracking)
     if not isinstance(options, dict):
         return None
@@ -26,7 +27,8 @@ def describe(job: JobFolder) -> dict[str, Any] | None:
 
 
 def _url(job: JobFolder, options: dict[str, Any]) -> str | None:
-    if "entity" not in options:  # Only the server knows the default one, and the SDK prints it.
+    if "entity" not in options:
+        # Only the server knows the default entity, so find the link that the SDK has logged.
         for attempt in job.attempts():
             with suppress(OSError), open(attempt.log(0), errors="replace") as log:
                 if link := re.search(rf"https?://[!-~]+/runs/{job.id}\b", log.read(1 << 18)):

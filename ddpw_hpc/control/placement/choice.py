@@ -1,4 +1,4 @@
-"""Where a job goes: a pure function of what it asks for, and of what the probes found."""
+"""Choosing where a job goes, as a pure function of what it asks for and what the probes found."""
 
 from __future__ import annotations
 
@@ -23,20 +23,22 @@ class Share:
     first: int = 0
     stop: int = 0
     parallelism: int = 1
-    """0 leaves it to the target."""
+    """How many trials run at once. 0 leaves that to the target."""
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The choice of targets for a job, with what was found about each candidate."""
+
     shares: list[Share]
-    """None at all if no target can run it."""
+    """What each chosen target gets. It is empty if no target can run the job."""
     reasons: dict[str, str]
-    """For each candidate that cannot."""
+    """For each candidate that cannot run the job, the reason."""
     busy: bool
-    """Whether it will have to wait where it goes."""
+    """Whether the job will have to wait on the chosen targets."""
     fitting: list[str]
     notes: dict[str, str] = field(default_factory=dict)
-    """For each one that fits: `free`, or `busy: ` and why."""
+    """For each candidate that fits, `free`, or `busy: ` and the reason."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,10 @@ def place(
     trials: int | None = None,
     parallelism: int | None = None,
 ) -> Placement:
-    """`groups` has the candidates for `target`, then those for each of `fallback_targets`."""
+    """Choose the first targets that fit and are free, or else the first that fit.
+
+    `groups` has the candidates for `target`, then those for each of `fallback_targets`.
+    """
     alone = len({candidate.name for group in groups for candidate in group}) == 1
     options: list[_Option] = []
     reasons: dict[str, str] = {}
@@ -68,7 +73,7 @@ def place(
                 reasons[name] = verdict
             else:
                 notes[name] = f"busy: {verdict.busy}" if verdict.busy else "free"
-    # A host that is too little by itself may still be one of the hosts of `remote`.
+    # A host that is refused by itself may still fit as one of the hosts of `remote`.
     reasons = {name: why for name, why in reasons.items() if name not in notes}
     best = min(options, key=lambda option: option.busy, default=None)
     shares = _shares(best.fits, trials, parallelism) if best else []
@@ -80,7 +85,7 @@ def _is_host(fit: Fit) -> bool:
 
 
 def _machines(hosts: list[Fit]) -> list[Fit]:
-    """Each machine once, whatever names it has, and the free ones first."""
+    """Return one fit for each machine, however many names it has, with the free ones first."""
     distinct: dict[tuple[str, str], Fit] = {}
     for fit in sorted(hosts, key=lambda fit: fit.busy is not None):
         probe = fit.candidate.probe
@@ -91,7 +96,7 @@ def _machines(hosts: list[Fit]) -> list[Fit]:
 def _options(
     fits: list[Fit], nodes: int, *, is_sweep: bool
 ) -> tuple[list[_Option], dict[str, str]]:
-    """The ways to run it in one group, in that group's order; and the hosts that are in none."""
+    """Return the ways to run the job in one group, in order, and why other hosts are refused."""
     together = [fit for fit in fits if _is_host(fit) and (is_sweep or nodes > 1)]
     options = [_Option([fit], fit.busy is not None) for fit in fits if fit not in together]
     refused: dict[str, str] = {}
@@ -134,7 +139,7 @@ def _shares(fits: list[Fit], trials: int | None, parallelism: int | None) -> lis
 
 
 def _apportion(total: int, capacities: list[int]) -> list[int]:
-    """One each, and then each further one to the host that it leaves least full."""
+    """Divide `total` among hosts: one each, then each further one to the host left least full."""
     widths = [1] * len(capacities)
     for _ in range(total - len(widths)):
         widths[min(range(len(widths)), key=lambda i: (widths[i] + 1) / capacities[i])] += 1

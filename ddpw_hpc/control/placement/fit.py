@@ -1,4 +1,4 @@
-"""Whether one target can run a job, and whether it can now. Nothing here looks at the world."""
+"""Pure functions that decide whether one target can run a job, and whether it is busy."""
 
 from __future__ import annotations
 
@@ -19,28 +19,30 @@ from ...targets.probe import Probe, in_container
 
 @dataclass(frozen=True)
 class Candidate:
+    """A target that is considered for a job, with its probe."""
+
     name: str
     platform: Platform
-    """With this target's name and defaults."""
+    """The job's Platform, with this target's name and defaults filled in."""
     site: Site
     probe: Probe
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A target that can run the job; for a plain host, one node of it."""
+    """A target that can run the job or, if it is a plain host, one node of the job."""
 
     candidate: Candidate
     platform: Platform
     busy: str | None = None
-    """Why it would not start now."""
+    """Why the job would not start at once, or None if it would."""
     capacity: int = 1
     """How many such jobs a plain host runs at once, when it has nothing else to do."""
     vendor: str | None = None
 
 
 def assess(candidate: Candidate, *, alone: bool) -> Fit | str:
-    """The fit, or all reasons against. `alone`: there is no other candidate."""
+    """Return a Fit, or all reasons why the job does not fit. `alone` means no other candidate."""
     platform, probe = candidate.platform, candidate.probe
     if probe.error:
         return probe.error
@@ -75,6 +77,7 @@ def _satisfies(version: str, constraint: str) -> bool:
 
 
 def software(platform: Platform, probe: Probe) -> Iterator[str]:
+    """Yield each reason why the target's Python or frameworks do not meet the Platform's needs."""
     if in_container(probe.kind, platform) and (platform.python or platform.frameworks):
         yield "python and frameworks cannot be checked inside a container image: leave them out"
         return
@@ -139,7 +142,11 @@ def _host(candidate: Candidate) -> Fit | str:
 
 
 def _local(candidate: Candidate, alone: bool) -> Fit | str:
-    """With nowhere else to go, it rehearses a job that was sized for a larger machine."""
+    """Return this machine's Fit, or the reasons against it.
+
+    If it is the only candidate, GPU type, CPUs and memory are not enforced, so that a job that was
+    sized for a larger machine can be tried here.
+    """
     platform, probe, nodes = candidate.platform, candidate.probe, candidate.platform.n_nodes
     counts = {"cuda": nodes * platform.n_gpus_per_node, "mps": 1}
     count = counts.get(device_type(platform), 0)

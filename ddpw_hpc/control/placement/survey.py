@@ -1,4 +1,4 @@
-"""The shell around placement: it gathers candidates and probes, and turns shares into places."""
+"""Gathering the candidates and probes for placement, and turning its shares into places."""
 
 from __future__ import annotations
 
@@ -51,6 +51,7 @@ def survey(
     *,
     only_ssh: bool = False,
 ) -> tuple[Placement, dict[str, Site]]:
+    """Probe the targets that a Platform names, except clouds. Return the placement and Sites."""
     from . import target_probes
     from .choice import Candidate, place
 
@@ -95,7 +96,11 @@ def places_of(shares: list[Share], sites: dict[str, Site]) -> list[Place]:
 
 
 def place_waiting_job(launch: Launch) -> Report | None:
-    """For a job that no target could take. None once one has, and the job is started there."""
+    """Try again to place a job that no target could take, and start it if one can.
+
+    Return None once the job has a target or has ended, and otherwise a report that says why it
+    waits or failed to start.
+    """
     job, manifest = launch.job, launch.job.manifest
     when, why = _refusals.get(launch.path, (0.0, ""))
     with mirror.locked(job.path, "placing"):

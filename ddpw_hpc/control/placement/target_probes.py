@@ -22,12 +22,12 @@ def address_of(site: Site) -> Address:
 
 
 def session_for(platform: Platform, site: Site) -> Session | None:
-    """None for a target that needs no SSH."""
+    """Return the SSH session to a target, or None if the target needs no SSH."""
     return session(address_of(site), platform.interpreter) if site.host else None
 
 
 def probe(platform: Platform, site: Site, *, software: bool = False) -> Probe:
-    """Raises if the target cannot be reached."""
+    """Return a target's probe, and raise if the target cannot be reached."""
     from ...targets.probe import Probe
 
     if far := session_for(platform, site):
@@ -37,7 +37,7 @@ def probe(platform: Platform, site: Site, *, software: bool = False) -> Probe:
 
 
 def probe_all(targets: Sequence[tuple[Platform, Site]], *, software: bool = False) -> list[Probe]:
-    """All at once. One that cannot be reached has a probe that says why."""
+    """Probe all targets at once. One that cannot be reached gets a probe that says why."""
     from ...targets.probe import Probe
 
     found = side_by_side(partial(probe, *target, software=software) for target in targets)

@@ -16,6 +16,8 @@ from ...store.ledger import Lease
 
 @dataclass(frozen=True)
 class Row:
+    """One box in the ledger, with its state and its cost."""
+
     name: str
     provider: str
     job: str
@@ -31,12 +33,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Totals:
+    """The cost of all boxes in a home's ledger."""
+
     running: int
     rate: float
-    """Dollars an hour, now."""
+    """What the boxes that are not deleted cost, in dollars an hour."""
     spent: float
     unpriced: int
-    """Boxes whose price is not known, and which the other figures leave out."""
+    """The number of boxes whose price is not known, which `rate` and `spent` leave out."""
     boxes: list[Row]
 
 
@@ -66,7 +70,7 @@ def row(lease: Lease) -> Row:
 
 
 def rows(home: Home, *, only_open: bool = False) -> list[Row]:
-    """Newest first, less the orders that were refused."""
+    """Return a row for each lease, newest first, leaving out orders that were refused."""
     found = []
     for lease in ledger.leases(home, only_open=only_open):
         try:

@@ -68,7 +68,7 @@ def _trials(job: JobFolder, *, ended: bool) -> Iterator[str]:
 
 
 def held_seconds(job: JobFolder) -> dict[str, float]:
-    """GPU-seconds under keep-alive, in all of the job's launches."""
+    """Return the GPU-seconds that keep-alive held in the task and in callers, over all launches."""
     holds = [hold for launch in job.launches() for hold in launch.holds()]
     return {
         "task": sum(hold.gpu_seconds for hold in holds if hold.in_task),
@@ -90,7 +90,7 @@ def _one_line(end: End | None) -> str:
 
 
 def ending(job: JobFolder, end: End, attempt: Attempt | None = None) -> str:
-    """The rest of a sentence that starts with the job's name, then the details."""
+    """Describe an end, as the rest of a sentence that starts with the job's name, plus details."""
     text = _VERBS.get(end.state, "failed") + "."
     if failure := end.failure:
         advice = _advice(job.platform, failure, attempt or job.current().last_attempt())

@@ -20,11 +20,13 @@ _DAY = 86400
 
 @dataclass(frozen=True)
 class Row:
+    """One target's GPU-hours over the last week, the last month and all time."""
+
     target: str
     jobs: int
     week: float
     month: float
-    """The last 30 days."""
+    """The GPU-hours of the last 30 days."""
     total: float
 
 
@@ -61,7 +63,7 @@ def _hours(spans: list[_Span], since: float) -> float:
 
 
 class GpuHours:
-    """Remembers the jobs that have ended, until they are retried."""
+    """A counter of GPU-hours by target. It caches ended jobs until they are retried."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -94,7 +96,7 @@ class GpuHours:
     def _look_at(self, job: JobFolder) -> list[_Span]:
         launches, report = len(job.launches()), status(job)
         spans = list(_spans(job, is_running=report.state is State.RUNNING))
-        # A cancel is recorded before the attempt has ended.
+        # Wait before caching, because a cancellation is recorded before the attempt has ended.
         if report.end and time.time() - report.end.time > 120:
             self._ended[job.id] = launches, spans
         return spans

@@ -1,4 +1,4 @@
-"""Any value as data that JSON can hold."""
+"""Converting any value to data that JSON can hold."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def jsonable(value: Any) -> Any:
-    """Tensors and arrays become lists, and whatever else JSON lacks becomes text."""
+    """Return a value as JSON data. Tensors and arrays become lists, and other types text."""
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if value is None or isinstance(value, str | int | float):

@@ -21,6 +21,8 @@ _RESCAN = 60.0
 
 @dataclass(frozen=True)
 class Overview:
+    """A job's summary, with a line on its use of resources and a line for one metric."""
+
     job: Summary
     use: str = ""
     metric: str = ""
@@ -29,7 +31,7 @@ class Overview:
 def overview_of(job: JobFolder) -> Overview:
     row = summaries.summary(job)
     with suppress(DdpwError):
-        # Those of an ended job are not worth a connection.
+        # The metrics of a job that has ended are not worth a connection.
         found = metrics.of(job, blocks=8, fetch=not row.state.is_final)
         name = next((name for name in found if "loss" in name), next(iter(found), None))
         line = next(metrics.lines({name: found[name]})).strip() if name else ""
@@ -38,7 +40,7 @@ def overview_of(job: JobFolder) -> Overview:
 
 
 def _use(job: JobFolder) -> str:
-    """The averages so far, over all nodes; and the peak of memory."""
+    """Describe the average GPU or CPU use so far and the peak memory, over all nodes."""
     nodes = [usage for last in job.current().latest_attempts() for usage in last.usage().values()]
     if not nodes:
         return ""
@@ -49,13 +51,14 @@ def _use(job: JobFolder) -> str:
 
 
 class Watch:
-    """Every job that has not ended, however old, and then the newest of the others."""
+    """A view of a home's jobs that is refreshed repeatedly."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._due = home, 0.0
         self._open: list[JobFolder] = []
 
     def look(self, ended: int) -> list[Overview]:
+        """Return all unfinished jobs, however old, and then the newest `ended` of the others."""
         newest = list(itertools.islice(self._home.jobs(), ended + len(self._open) + 50))
         if is_due := time.monotonic() >= self._due:
             self._due = time.monotonic() + _RESCAN

@@ -20,6 +20,8 @@ from . import explanation
 
 @dataclass(frozen=True)
 class Summary:
+    """One job as a row of a table."""
+
     id: str
     name: str
     state: State
@@ -33,11 +35,11 @@ class Summary:
     exit_code: int | None = None
     message: str = ""
     trials: sweep_progress.Counts | None = None
-    """For a sweep."""
+    """The counts of a sweep's trials, or None for a single job."""
 
 
 def summary(job: JobFolder, *, fresh: bool = False) -> Summary:
-    """A damaged job gets a row that says so, and leaves the others alone."""
+    """Return a job's Summary. A damaged job gets one that says so, so that a listing can go on."""
     try:
         return _summary(job, status(job, fresh=fresh))
     except StoreError as error:
@@ -70,6 +72,7 @@ def _summary(job: JobFolder, report: Report) -> Summary:
 
 
 def details(job: JobFolder, *, fresh: bool = True) -> dict[str, Any]:
+    """Return a job's summary together with its failure, usage, metrics and folders."""
     report, attempt = status(job, fresh=fresh), attempt_of(job)
     failure = report.end.failure if report.end else None
     return dataclasses.asdict(_summary(job, report)) | {

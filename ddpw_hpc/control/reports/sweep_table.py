@@ -15,7 +15,7 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def flatten(row: dict[str, Any]) -> dict[str, Any]:
-    """A result that is a dict gets a column for each key."""
+    """Flatten a row of `Sweep.table`, with a column for each parameter and each key of a result."""
     parameters = {
         f"parameter.{k}" if k in OWN_COLUMNS else k: v for k, v in row["parameters"].items()
     }
@@ -54,7 +54,10 @@ def columns(rows: list[dict[str, Any]]) -> list[str]:
 
 
 def order(flat: list[dict[str, Any]], sort: str) -> list[int]:
-    """Numbers by size, then text. Trials without a value come last in either direction."""
+    """Return the rows' positions, sorted by the column `sort`. A leading `-` reverses the order.
+
+    Numbers sort by size, before text. Trials without a value come last in either direction.
+    """
     column = sort.removeprefix("-")
     if flat and column not in columns(flat):
         hint = did_you_mean(column, columns(flat)) or f" There are: {', '.join(columns(flat))}."
@@ -81,7 +84,7 @@ def cell(value: Any) -> str:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula; an apostrophe makes it text."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if risky and not _PLAIN_NUMBER.fullmatch(text) else text
 

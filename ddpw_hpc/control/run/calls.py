@@ -33,13 +33,17 @@ def submit_sweep(spec: JobSpec, sweep: SweepSpec, *, attached: bool = False) -> 
 
 
 def joins(spec: JobSpec) -> bool:
-    """Whether the ranks exist already, so that starting the job would multiply it."""
+    """Whether srun has already started this process once per rank, so that it must join the job.
+
+    Starting the job from each of those processes would multiply it.
+    """
     return slurm_job.started_per_rank() and (
         spec.kind == "wrapper" or not is_queued(spec.platform.target)
     )
 
 
 def start(spec: JobSpec) -> Job:
+    """Start a job. Return at once if it goes to a queue, and wait for it if it is local or tied."""
     if joins(spec):
         return _join(spec)
     request = job_request.check(spec)
@@ -91,7 +95,7 @@ def _say_unless_completed(job: JobFolder, end: End) -> None:
 
 
 def launch(spec: JobSpec) -> int:
-    """For a script that submits itself. Returns the code to exit with."""
+    """Run the job of a script that submits itself, and return the code to exit with."""
     try:
         job, end = attend_command(spec)
     except KeyboardInterrupt:
@@ -108,6 +112,7 @@ def launch(spec: JobSpec) -> int:
 
 
 def _attend(request: job_request.Request, *, stream_logs: bool) -> Job:
+    """Start a job, wait for it, and raise unless it completes."""
     is_local = not request.kind.queued
     folder = submission.carry_out(request, attached=True, finish_on_node=not is_local)
     job = Job(folder)
@@ -130,6 +135,10 @@ def _join(spec: JobSpec) -> Job:
 
 
 def _finish(spec: JobSpec) -> None:
-    """As in DDPW: in the caller if it waits on this machine, and otherwise on rank 0."""
+    """Call `upon_finish` in this process.
+
+    As in DDPW, it runs in the caller if that waits for a job on this machine, and otherwise on rank
+    0.
+    """
     if spec.platform.upon_finish:
         spec.platform.upon_finish()

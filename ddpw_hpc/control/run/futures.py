@@ -1,4 +1,4 @@
-"""Jobs behind futures."""
+"""Running jobs behind `concurrent.futures` futures, for the Executor."""
 
 from __future__ import annotations
 
@@ -24,11 +24,14 @@ class _Entry:
     future: concurrent.futures.Future[Any]
     job: JobFolder
     slot: int | None = None
-    """Its place among the jobs that are under way; None while it waits for one."""
+    """The job's number among those that are under way, or None until it is started."""
 
 
 class Pool:
-    """Starts prepared jobs as places come free, and settles their futures, in one thread."""
+    """A queue of prepared jobs, with one thread that starts them and settles their futures.
+
+    At most `places` jobs are under way at once. None means no limit.
+    """
 
     def __init__(self, places: int | None) -> None:
         self._places = places
@@ -74,7 +77,7 @@ class Pool:
             time.sleep(0.05 if self._places else 0.25)
 
     def _advance(self, entry: _Entry) -> bool:
-        """Returns whether the future is settled."""
+        """Start, poll or withdraw one job, and return whether its future is settled."""
         future = entry.future
         try:
             if future.cancelled():
@@ -105,6 +108,7 @@ class Pool:
             status.cancel(entry.job)
 
     def each(self, action: Callable[[concurrent.futures.Future[Any], JobFolder], object]) -> None:
+        """Call `action` with the future and the folder of each job in the pool, newest first."""
         with self._lock:
             entries = list(self._entries)
         for entry in reversed(entries):

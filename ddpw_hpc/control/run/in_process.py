@@ -43,6 +43,7 @@ _NEED_THE_AGENT = (
 
 
 def fits(platform: Platform) -> bool:
+    """Whether a job can run inside its caller, as one local rank that needs no agent."""
     dist = sys.modules.get("torch.distributed")
     has_group = bool(dist and dist.is_available() and dist.is_initialized())
     options = any(getattr(platform, name) for name in _NEED_THE_AGENT) or isinstance(
@@ -53,7 +54,7 @@ def fits(platform: Platform) -> bool:
 
 
 def record(request: job_request.Request, job: JobFolder) -> Launch:
-    """The folder of a job that has no agent, and needs neither a snapshot nor a payload."""
+    """Write the folder of a job that has no agent, snapshot or payload, and return its launch."""
     manifest = dataclasses.replace(
         job_request.describe(request, job.id, Code(), ""), in_process=True
     )
@@ -88,7 +89,10 @@ def run_rank(
     environment: dict[str, str],
     ended: Callable[[End], object],
 ) -> BaseException | None:
-    """Call the function, and tell `ended` before the group is left. Returns what it raised."""
+    """Call the function as one rank, and return the exception that made it fail, if any.
+
+    `ended` is called with the rank's end before the process group is left.
+    """
     assert spec.function is not None
     call, rank = Payload(spec.function, spec.args, dict(spec.kwargs)), int(environment["RANK"])
     hidden = [environment[name] for name in spec.platform.secrets]
@@ -136,7 +140,10 @@ def _as_rank(environment: dict[str, str]) -> Iterator[None]:
 
 
 class _Tee:
-    """A text stream that also writes to the log while the job runs. A logger may keep it longer."""
+    """A text stream that also writes to the job's log.
+
+    `log` is set to None when the job ends, because a logger may keep the stream for longer.
+    """
 
     def __init__(self, stream: Any, log: Log) -> None:
         self._stream = stream

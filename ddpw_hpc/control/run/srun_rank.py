@@ -1,4 +1,4 @@
-"""Taking part as one rank, in a script that the user's own srun has started once for each."""
+"""Running as one rank of a job whose processes the user's own srun has already started."""
 
 from __future__ import annotations
 
@@ -67,14 +67,14 @@ def _await(look: Callable[[], T | None], timeout: float | None = None) -> T:
 
 
 def join(spec: JobSpec) -> tuple[JobFolder, End, BaseException | None]:
-    """Run this task's rank, and wait for all. Returns the job, its end, and what was raised."""
+    """Run this Slurm task's rank, and wait for the job. Return it, its end, and what was raised."""
     step, request = slurm_job.step(), job_request.resolve(spec)
     rank = step.task
     store, platform = request.store, _platform(spec.platform, step)
     spec = dataclasses.replace(spec, platform=platform)
     if rank == 0 and (unused := [name for name in _NEEDS_AN_AGENT if getattr(platform, name)]):
         warn(f"srun has started the ranks already, so {', '.join(unused)} cannot apply.")
-    # Every task derives the same id, from what sets this step and this call apart.
+    # Every Slurm task derives the same id, from what identifies this job step and this call.
     key = repr([next(_calls), spec.name, *step.identity])
     job = store.job("s" + hashlib.sha256(key.encode()).hexdigest()[:9])
     launch = job.launch(0)
@@ -110,7 +110,11 @@ def join(spec: JobSpec) -> tuple[JobFolder, End, BaseException | None]:
         environment = _variables(job, attempt, rank_variables.Master(address, first.port), step)
 
         def record(end: End) -> None:
-            """Before the process group is left, so that the cause beats its echoes."""
+            """Mark this rank as done, and end the job if the rank did not complete or is the last.
+
+            This runs before the process group is left, so that the first failure is recorded ahead
+            of those that it causes in other ranks.
+            """
             attempt.write(f"done-{rank}", Done(processes.host()))
             if (
                 end.reason != "completed"

@@ -49,6 +49,8 @@ def _check_secrets(job: JobFolder) -> None:
 
 
 class Jobs:
+    """The requests about jobs that the far end answers, one for each public method."""
+
     def __init__(self, emit: Callable[[Any, bytes], None]) -> None:
         self._emit = emit
         self._changes: dict[str, Changes] = {}
@@ -57,6 +59,7 @@ class Jobs:
     def start(
         self, job: Reference, launch: int, first_attempt: int, secrets: dict[str, str]
     ) -> dict[str, Any]:
+        """Start a launch unless it exists, or resume it if it has stalled. Return its handle."""
         folder = _open(job)
         with mirror.locked(folder.path, "start"), login_environment.with_variables(secrets):
             if not _has(folder, launch):
@@ -76,11 +79,13 @@ class Jobs:
         return dataclasses.asdict(handle) if handle else {}
 
     def look(self, questions: list[dict[str, Any]], fresh: bool) -> list[Any]:
+        """Return a report for each job that is asked about, and send its files' changes."""
         answers: list[Any] = []
         for index, question in enumerate(questions):
             try:
                 answers.append(self._look(index, fresh, **question))
-            except (StoreError, PlatformError) as error:  # It must not hide the others.
+            # One job's error must not hide the answers for the others.
+            except (StoreError, PlatformError) as error:
                 answers.append({"error": f"On {processes.host()}: {error}"})
         return answers
 
@@ -104,7 +109,10 @@ class Jobs:
         return dataclasses.asdict(report) | {"settled": bool(settled)}
 
     def cancel(self, job: Reference, launch: int, why: str) -> bool:
-        """Whether it ends as cancelled. One that has not arrived is kept from ever starting."""
+        """Cancel a launch, and return whether it ends as cancelled.
+
+        A launch that has not arrived yet is recorded as cancelled, so that it never starts.
+        """
         folder = _open(job)
         if "job.json" not in folder.names():
             return True
@@ -116,7 +124,7 @@ class Jobs:
         return end is None or end.reason == "cancelled"
 
     def withdraw(self, job: Reference, launch: int) -> None:
-        """Another host has refused its part, so this one's never was."""
+        """Cancel and remove this host's part of a launch, because another host refused its own."""
         folder = _open(job)
         if _has(folder, launch):
             status.cancel(folder)
@@ -125,6 +133,7 @@ class Jobs:
             remove(folder.path)
 
     def close(self, job: Reference, launch: int, end: dict[str, Any]) -> None:
+        """Record the end that the caller has decided for a launch that spans several hosts."""
         _open(job).launch(launch).conclude(records.decode(end, End))
 
     def holds(self, job: Reference) -> bool:
@@ -149,7 +158,7 @@ class Jobs:
         cleanup.carry_out(cleanup.plan(Home.default(), math.inf, stores))
 
     def reserve(self, job: Reference, launch: int, attempt: int) -> str:
-        """Lock this host's devices for a job that spans several. Returns why not, if so."""
+        """Lock this host's devices for a job that spans several hosts. Return "", or why not."""
         own = _open(job).launch(launch)
         self.release(job)
         if own.end() or Host().holds(own) or attempt in [a.number for a in own.attempts()]:
@@ -174,6 +183,7 @@ class Jobs:
         token: str,
         secrets: dict[str, str],
     ) -> list[str]:
+        """Start this host's node on its reserved devices. Return node 0's port and addresses."""
         own: Launch = _open(job).launch(launch)
         if job["name"] not in self._reserved:
             raise DdpwError(f"The connection to {processes.host()} broke while the job started.")

@@ -1,4 +1,4 @@
-"""What a command over SSH lacks, and a user at the login prompt has."""
+"""Giving the far end the environment of a login shell, which a command over SSH lacks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _DUMP = (
 
 @functools.cache
 def _log_in() -> None:
-    """Sites put Slurm on the PATH, and set $SCRATCH, in files that only a login shell reads."""
+    """Copy a login shell's variables, except DDPW_HOME, into this process.
+
+    Sites put Slurm on the PATH, and set $SCRATCH, in files that only a login shell reads.
+    """
     command = ["bash", "-lc", 'exec "$0" -I -S -c "$1"', sys.executable, _DUMP]
     with suppress(OSError, subprocess.TimeoutExpired, IndexError):
         said = subprocess.run(command, capture_output=True, timeout=60).stdout
@@ -35,12 +38,14 @@ def _log_in() -> None:
 
 
 def has_slurm() -> bool:
+    """Whether sbatch is on the PATH, after loading a login shell's variables if it was not."""
     if not shutil.which("sbatch"):
         _log_in()
     return bool(shutil.which("sbatch"))
 
 
 def store(root: str | None) -> Home:
+    """Return the job store for a `job_root`, loading a login shell's variables if it needs them."""
     if root and "$" in os.path.expandvars(root):
         _log_in()
     return store_for(Site(job_root=root))
@@ -52,7 +57,7 @@ def folder(job: Mapping[str, Any]) -> JobFolder:
 
 @contextmanager
 def with_variables(values: Mapping[str, str]) -> Iterator[None]:
-    """How secrets reach a job: in the environment of the process that starts it."""
+    """Set environment variables within the block, which is how a job inherits its secrets."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -24,7 +24,7 @@ _BEAT = 5.0
 
 
 class _Messages(io.TextIOBase):
-    """Stands in for standard error, so that what is said here is heard by the caller."""
+    """A stand-in for standard error that sends the far end's messages to the caller."""
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
@@ -42,6 +42,7 @@ def _attachments(wire: Wire) -> Iterator[Message]:
 
 
 def _beat(wire: Wire, busy: threading.Event) -> None:
+    """Send a heartbeat at intervals while a request is being handled."""
     with suppress(OSError):
         while busy.wait():
             time.sleep(_BEAT)

@@ -22,7 +22,7 @@ from .uploads import with_templates
 
 
 def _scheduler_for(manifest: dict[str, Any]) -> tuple[BatchTarget, Manifest]:
-    """Return the target of a job that is only asked about, and its manifest with paths of here."""
+    """Return the target of a dry run's job, and its manifest with this machine's paths."""
     login_environment.has_slurm()
     record = records.decode(manifest, Manifest)
     login_environment.store(record.site.job_root)
@@ -31,6 +31,8 @@ def _scheduler_for(manifest: dict[str, Any]) -> tuple[BatchTarget, Manifest]:
 
 
 class Queries:
+    """The requests about this machine that the far end answers, one for each public method."""
+
     def nothing(self) -> None:
         """Do nothing, which shows the caller that it can reach this machine."""
 

@@ -1,4 +1,4 @@
-"""Receiving a job: its project, by content, and then its folder."""
+"""Receiving a job from its caller: the project's files, stored by content, and then its folder."""
 
 from __future__ import annotations
 
@@ -35,8 +35,10 @@ class _Offer:
 
 
 class Uploads:
+    """The two requests that bring a job to the far end: `offer`, and then `deliver`."""
+
     incoming: Iterator[Message]
-    """What came with the current request."""
+    """The attachments that came with the current request."""
 
     def __init__(self) -> None:
         self._offered: _Offer | None = None
@@ -52,7 +54,11 @@ class Uploads:
         changed: dict[str, str | None],
         links: dict[str, str],
     ) -> str | list[str]:
-        """The objects that are missing here; or that the job is `there`; or `no base`."""
+        """Check a job that the caller offers, and return the digests of the files missing here.
+
+        Return "there" if the job has already arrived, and "no base" if this machine lacks the
+        snapshot `base`, against which `changed` lists the differences.
+        """
         store = login_environment.store(job["root"])
         if "job.json" in store.job(job["name"]).names():
             return "there"
@@ -72,7 +78,7 @@ class Uploads:
         return [digest for digest in set(files.values()) if not snapshots.has(objects, digest)]
 
     def deliver(self) -> str | None:
-        """The rest of the last offer. Returns its snapshot's name."""
+        """Receive the last offer's files and write its job folder. Return its snapshot's name."""
         assert self._offered
         offer, store = self._offered, self._offered.store
         if store.job(offer.name).path.exists():  # A delivery that was cut off.
@@ -123,7 +129,7 @@ class Uploads:
 def with_templates(
     platform: dict[str, Any], templates: dict[str, str], folder: Path
 ) -> dict[str, Any]:
-    """Keep the user's templates in a folder, and point the Platform at the first."""
+    """Write the user's templates under `folder`, and return the Platform pointed at the first."""
     for name, text in templates.items():
         (folder / "templates").mkdir(exist_ok=True)
         (folder / "templates" / name).write_text(text, encoding="utf-8")
@@ -142,7 +148,7 @@ def _with_partition(manifest: Manifest) -> Manifest:
 
 
 def _check(manifest: Manifest) -> None:
-    """Before anything is uploaded."""
+    """Refuse a job that cannot run on this machine, before anything is uploaded."""
     platform = Platform(**manifest.platform)
     kind = kind_of(platform.target, manifest.site)
     if kind.batch:
@@ -151,7 +157,8 @@ def _check(manifest: Manifest) -> None:
     if kind.locks_devices and manifest.part and platform.ipc_protocol == "file":
         reason = "ipc_protocol='file' needs a file system that the hosts share. Leave it out."
         raise UnschedulableError({platform.target: reason})
-    if manifest.code.python and not platform.template:  # A container's is known only inside it.
+    # A template may start a container, whose Python version is known only inside it.
+    if manifest.code.python and not platform.template:
         found = Host().probe(platform, software=True).python
         if found and found.split(".")[:2] != manifest.code.python.split("."):
             reason = (

@@ -1,1 +1,1 @@
-"""The way from a JobSpec to a job folder that its target has started."""
+"""Turning a JobSpec into a job folder, and having its target start the job."""

@@ -29,6 +29,7 @@ def _ask_scheduler(request: Request, question: str, **extra: Any) -> Any:
 
 
 def script(spec: JobSpec) -> str:
+    """Return the batch script that the job would be submitted with."""
     request = (
         job_request.placed(spec) if survey.has_choice(spec.platform) else job_request.resolve(spec)
     )
@@ -41,7 +42,7 @@ def script(spec: JobSpec) -> str:
 
 
 def plan(spec: JobSpec) -> list[dict[str, Any]]:
-    """A row for each partition of a cluster that fits, and one for any other target."""
+    """Return a row for each partition of a cluster that fits, and one for each other target."""
     configured, platform = Config.load(spec.client), spec.platform
     if not survey.has_choice(platform) and platform.target in configured.names():
         request = job_request.resolve(spec)
@@ -64,7 +65,7 @@ def plan(spec: JobSpec) -> list[dict[str, Any]]:
 
 
 def _offers(configured: Config, platform: Platform, placement: Placement) -> list[dict[str, Any]]:
-    """The cheapest of each credential, for the clouds that are named."""
+    """Return a row with the cheapest offer of each credential, for the clouds that are named."""
     rows: dict[str, dict[str, Any]] = {}
     for name in filter(configured.is_cloud, (platform.target, *platform.fallback_targets)):
         from ...targets.cloud import market, terms

@@ -1,4 +1,4 @@
-"""From a JobSpec to a Request: the configuration applied, a target chosen, and both checked."""
+"""Turning a JobSpec into a Request, by applying the configuration and choosing a target."""
 
 from __future__ import annotations
 
@@ -32,13 +32,15 @@ from ..placement import survey
 
 @dataclass(frozen=True)
 class Request:
+    """A JobSpec with the configuration applied and a target chosen, before its folder exists."""
+
     spec: JobSpec
     site: Site
     configured: Config
     parents: list[JobFolder]
     sweep: SweepSpec | None = None
     places: list[Place] | None = None
-    """None for a job that needs no SSH. Empty for one that waits for a target to appear."""
+    """The job's places: None if it needs no SSH, and empty until it has a target or its boxes."""
 
     @property
     def kind(self) -> Kind:
@@ -51,6 +53,7 @@ class Request:
 
     @property
     def store(self) -> Home:
+        """The job store on this machine that gets the job's folder, or its mirror if it is away."""
         return self.configured.home if self.places is not None else self._own_store
 
     @property
@@ -100,11 +103,12 @@ def _rented(request: Request, name: str) -> Request:
 
 
 def resolve(spec: JobSpec) -> Request:
-    """On the very target that it names, whether or not it fits there."""
+    """Return a Request for the target that the spec names, whether or not the job fits there."""
     return _as_named(_bare(spec, None))
 
 
 def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
+    """Choose a job's target, probing and asking clouds as needed, and return its Request."""
     request = _bare(spec, sweep)
     asked, configured = request.spec.platform, request.configured
     may_wait = asked.on_unschedulable == "queue"
@@ -137,7 +141,7 @@ def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
 
 
 def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
-    """Refuse what cannot run."""
+    """Place a job and return its Request, or raise if the job cannot run."""
     if project_imports.importing_script:
         raise DdpwError(
             "A job was started while its own module was being imported on the node, which would "
@@ -164,7 +168,10 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
 
 
 def _check_ray(platform: Platform) -> None:
-    """Where the job may get another Python, only its nodes can tell."""
+    """Refuse a job if Ray is missing from this Python.
+
+    The check is skipped if the job may get another Python, because then only its nodes can tell.
+    """
     from ...machine import processes
     from ...node.common import ray_setup
 
@@ -175,6 +182,7 @@ def _check_ray(platform: Platform) -> None:
 
 
 def describe(request: Request, job_id: str, code: Code, frozen_runtime: Path | str) -> Manifest:
+    """Return the manifest for a request."""
     spec, files = request.spec, request.configured.sources
     fields: dict[str, Any] = to_json(spec.platform)
     return Manifest(
@@ -196,7 +204,7 @@ def describe(request: Request, job_id: str, code: Code, frozen_runtime: Path | s
 
 
 def draft_manifest(request: Request) -> Manifest:
-    """The manifest of a job that is only asked about."""
+    """Return a manifest with a placeholder id, for asking the scheduler without submitting."""
     if request.places is not None:
         return dataclasses.replace(describe(request, "JOB_ID", Code(), ""), parents=[], away=None)
     return describe(request, "JOB_ID", Code(root=str(tree.project_root(Path.cwd()))), "")

@@ -16,6 +16,7 @@ _PATIENCE = 60.0
 
 
 def relaunch(job: JobFolder) -> None:
+    """Add a launch to a job that has ended, once its last attempt has given up its nodes."""
     manifest, report = job.manifest, status(job, fresh=True)
     if report.end is None:
         raise DdpwError(

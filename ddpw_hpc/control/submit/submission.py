@@ -1,4 +1,4 @@
-"""From a Request to a job: write its folder, and only then ask the target."""
+"""Turning a Request into a job, by writing its folder and only then asking the target."""
 
 from __future__ import annotations
 
@@ -30,17 +30,22 @@ from .job_request import Request
 
 
 def submit(spec: JobSpec, sweep: SweepSpec | None = None, *, attached: bool = False) -> JobFolder:
-    """`attached`: a local job ends with this process. If this raises, nothing is queued or left."""
+    """Check a job, write its folder and start it. If this raises, nothing is queued or left.
+
+    With `attached`, a local job ends with this process.
+    """
     return carry_out(job_request.check(spec, sweep), attached=attached)
 
 
 def carry_out(
     request: Request, *, attached: bool = False, finish_on_node: bool = True
 ) -> JobFolder:
+    """Write a request's job folder, and start the job."""
     job = prepare(request, finish_on_node=finish_on_node)
     try:
         start(job, attached=attached)
-    except Exception:  # Not Ctrl-C: the target may have the job, which its marker will then show.
+    except Exception:
+        # Ctrl-C keeps the folder: the target may have the job, which its marker will then show.
         if not job.launches():
             remove(job.path)
         raise
@@ -48,7 +53,7 @@ def carry_out(
 
 
 def prepare(request: Request, *, finish_on_node: bool = True) -> JobFolder:
-    """Write the job's folder. It becomes a job with `start`."""
+    """Write the job's folder, and return it. Nothing runs until `start` is called."""
     job = request.store.new_job(listed_in=request.configured.home)
     try:
         _fill(job, request, finish_on_node)
@@ -101,6 +106,7 @@ def add_launch(job: JobFolder, *, attached: bool, slot: int = 0) -> Launch:
 
 
 def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
+    """Add a launch to a prepared or ended job, and hand it to the target."""
     is_tied = attached and not job.kind.queued
     launch = add_launch(
         job, attached=not job.platform.detach if job.kind.rented else is_tied, slot=slot
@@ -110,10 +116,11 @@ def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
 
 
 def begin(launch: Launch) -> bool:
-    """Hand a new launch to its target. False if it has ended without that."""
+    """Hand a new launch to its target. Return False if it ends before that is needed."""
     try:
         for parent in attempts.parents(launch):
-            status(parent, fresh=True)  # Slurm refuses to wait for a job that it has forgotten.
+            # Record the parent's end if it has one: Slurm refuses to wait for a forgotten job.
+            status(parent, fresh=True)
         end = attempts.broken_chain(launch)
         if end := end or (sweep_ends.finished(launch) if launch.job.manifest.sweep else None):
             launch.conclude(end)

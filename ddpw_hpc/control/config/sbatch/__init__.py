@@ -19,10 +19,13 @@ MAX_BYTES = 10**6
 
 @dataclass(frozen=True)
 class Imported:
+    """An imported Platform, with notes on what the import left out or changed."""
+
     platform: Platform
     left_out: list[str]
 
     def announced(self) -> Platform:
+        """Return the Platform, warning of each note unless the script is being imported again."""
         for note in self.left_out if not project_imports.importing_script else ():
             warn(note)
         return self.platform
@@ -37,7 +40,8 @@ def from_sbatch(path: str | Path) -> Imported:
     if len(raw) > MAX_BYTES:
         raise PlatformError(f"{path} is over 1 MB, so it is hardly an sbatch script.")
     try:
-        text = decode(raw).replace("\u00a0", " ")  # Copied from a web page.
+        # Text that was copied from a web page may have no-break spaces.
+        text = decode(raw).replace("\u00a0", " ")
         if "\0" in text:
             raise PlatformError("it is not a text file.")
         options, body, notes = directives.read(text)

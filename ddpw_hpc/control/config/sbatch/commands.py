@@ -24,7 +24,7 @@ _RELATIVE_SOURCE = re.compile(r"""(source|\.)\s+["']?[^/~$"'\s]""")
 
 
 def fields(body: str, notes: list[str]) -> dict[str, Any]:
-    """`setup` and `secrets`. Every other command is added to `notes`."""
+    """Return the `setup` and `secrets` fields for a script. Other commands go to `notes`."""
     commands, unparsed = split_commands(body)
     launch = next(
         (i for i, command in enumerate(commands) if _LAUNCH.search(command)), len(commands)
@@ -34,7 +34,7 @@ def fields(body: str, notes: list[str]) -> dict[str, Any]:
         [],
         [f"bash cannot parse this, so it is left out: {unparsed[:200]}"] * bool(unparsed),
     )
-    # From the end, so that it is known what the lines that are kept depend on.
+    # Go backwards, so that a command can be kept when a later kept line depends on it.
     for position, command in reversed(list(enumerate(commands))):
         is_assignment = command.startswith("export") or _ASSIGNMENT.fullmatch(command)
         assigned = dict(_ASSIGNED.findall(command)) if is_assignment else {}
@@ -57,6 +57,7 @@ def fields(body: str, notes: list[str]) -> dict[str, Any]:
 
 
 def _is_needed(command: str, later: list[str]) -> bool:
+    """Whether one of the `later` setup lines depends on this `cd` or assignment."""
     if command.startswith("cd "):
         return any(_RELATIVE_SOURCE.match(line) for line in later)
     assignment = _ASSIGNMENT.fullmatch(command)

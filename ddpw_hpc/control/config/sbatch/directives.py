@@ -8,12 +8,15 @@ from ....spec.errors import PlatformError
 from ....targets.slurm import option_names
 
 Options = dict[str, "str | bool"]
-"""By long name; True for a bare flag."""
+"""The values of sbatch options by long name. A flag without a value has True."""
 _MAGIC = "#SBATCH"
 
 
 def words(text: str) -> list[str]:
-    """Quotes group, a backslash escapes even between them, and an unquoted # starts a comment."""
+    """Split the text of a directive into words, as sbatch does.
+
+    Quotes group words, a backslash escapes even inside quotes, and an unquoted # starts a comment.
+    """
     found: list[str] = []
     word: str | None = None
     quote, characters = "", iter(text)
@@ -35,7 +38,7 @@ def words(text: str) -> list[str]:
 
 
 def read(text: str) -> tuple[Options, str, list[str]]:
-    """The options, the commands that follow them, and notes on what sbatch would ignore."""
+    """Return a script's options, the commands after them, and notes on what sbatch would ignore."""
     lines, notes = text.split("\n"), []
     arguments: list[tuple[int, str]] = []
     first_command = len(lines)
@@ -77,7 +80,7 @@ def _options(arguments: list[tuple[int, str]]) -> Iterator[tuple[str, str | bool
             raise PlatformError(f"line {line}: heterogeneous jobs cannot be imported.")
         else:
             raise PlatformError(f"line {line}: sbatch would refuse {word!r}, which is no option.")
-        # Of a site's own option we cannot know whether it takes a value.
+        # We cannot know whether a site's own option takes a value, so judge by the next word.
         follows = bool(pending) and pending[-1][0] == line and not pending[-1][1].startswith("-")
         if (
             attached is not None

@@ -1,4 +1,4 @@
-"""From sbatch's options, many of them per task or per CPU, to Platform's per-node fields."""
+"""Converting sbatch's options, many of them per task or per CPU, to Platform's per-node fields."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
 class _Reader:
-    """Takes options out as it understands them. What is left is passed on as it is."""
+    """A reader that removes each option it understands. Those in `rest` are passed on unchanged."""
 
     def __init__(self, options: Options, notes: list[str]) -> None:
         self.rest, self.notes = dict(options), notes
@@ -51,7 +51,7 @@ class _Reader:
         return math.ceil(total / nodes)
 
     def gpus(self) -> tuple[str, str | None, int] | None:
-        """The option that asks for GPUs, their type, and their number."""
+        """Return the option that asks for GPUs, their type and their number, or None."""
         resources = [item for item in str(self.rest.pop("gres", "")).split(",") if item]
         on_gpus = [item for item in resources if re.match(r"(gres[:/])?gpu(:|$)", item)]
         if others := [item for item in resources if item not in on_gpus]:
@@ -91,14 +91,14 @@ class _Reader:
             raise PlatformError(
                 f"--time must be a duration such as 4:00:00, not {text!r}."
             ) from None
-        if (
-            seconds
-        ):  # "No limit" stays an option, since a Platform without one leaves it to the site.
+        # "No limit" stays an sbatch option, since a Platform without a limit gets the site's.
+        if seconds:
             del self.rest["time"]
         return math.ceil(seconds / 60) or None
 
 
 def fields(options: Options, notes: list[str]) -> dict[str, Any]:
+    """Return the Platform fields for sbatch options, noting what is changed or left out."""
     reader = _Reader(options, notes)
     nodes, tasks = reader.count("nodes"), reader.count("ntasks")
     each = reader.count("ntasks-per-node") or reader.count("tasks-per-node")
