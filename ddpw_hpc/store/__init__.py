@@ -1,1 +1,1 @@
-"""The job folder's format, and source snapshots."""
+"""The formats on disk: job folders, snapshots, the runtime and the ledger of leases."""

@@ -1,4 +1,4 @@
-"""What has changed in a job's folder, for its mirror on another machine. See also `mirror`."""
+"""Finding what has changed in a job's folder, to send it to the mirror. `mirror` writes it."""
 
 from __future__ import annotations
 
@@ -22,10 +22,14 @@ METRICS = "metrics"
 GROWING = (LOGS, METRICS)
 """The kinds of files that are only appended to."""
 WITHHELD = ".away"
-"""The suffix of an empty file that stands for a large result until it is asked for."""
+"""The suffix of an empty file that stands in for a large result until it is asked for."""
 Known = dict[str, list[int]]
-"""By name in the mirror: a file's size and time; and how much of it is there, if not all."""
+"""The files that a mirror has, by name.
+
+Each has its size and modification time, followed by the bytes received if it is incomplete.
+"""
 Piece = tuple[dict[str, Any], bytes]
+"""A header that names a file or a link, and one chunk of the file's content."""
 
 _CHUNK = 1 << 18
 _SMALL_RESULT = 1 << 16
@@ -34,7 +38,7 @@ _WORKERS_TO_A_HOST = 1000
 
 
 def kind_of(name: str) -> str:
-    """Given a path within a job's folder."""
+    """Return the kind of the file at `name`, which is a path within a job's folder."""
     parts = name.split("/")
     if parts[0] == "checkpoints":
         return CHECKPOINTS
@@ -46,7 +50,7 @@ def kind_of(name: str) -> str:
 
 
 class Changes:
-    """Remembers what one mirror has, so that each look sends only what is new."""
+    """The source of one mirror's updates. It remembers what was sent, and sends only the rest."""
 
     def __init__(self, job: JobFolder, known: Known) -> None:
         self._job, self._known = job, known
@@ -54,7 +58,11 @@ class Changes:
         self._finished: dict[frozenset[str], set[str]] = {}
 
     def since(self, launch: int, wanted: frozenset[str]) -> Iterator[Piece]:
-        """What a record refers to comes before that record."""
+        """Yield the pieces that the mirror lacks, for the launches up to number `launch`.
+
+        Records and small results are always sent, and other kinds only if they are `wanted`. The
+        files that a record refers to come before that record.
+        """
         tops = [f"launch-{number}" for number in range(launch + 1)]
         tops += ["trials", *["output"] * (OUTPUTS in wanted)]
         for top in tops + ["checkpoints"] * (CHECKPOINTS in wanted):
@@ -86,11 +94,14 @@ class Changes:
             finished.update(n[:-5] for n in names if n.endswith(".json") and n[:-5].isdecimal())
 
     def _mirrored(self, name: str) -> str | None:
-        """Its name in the mirror, where the folders of a job's hosts are merged."""
+        """Return a file's name in the mirror, or None if the file is not mirrored.
+
+        The mirror merges the folders of all of a job's hosts, so names that would clash change.
+        """
         top, own, *rest = name.split("/")
         if not top.startswith("launch-"):
             return name
-        if own == "end.json":  # It comes with the job's state, after all else.
+        if own == "end.json":  # The end is sent with the job's state, after all the files.
             return None
         if self._part is None or own.startswith("attempt-") or own == "held":
             return name

@@ -32,15 +32,15 @@ from .schema import (
 
 R = TypeVar("R")
 RUNTIME_ENTRY = "ddpw_node.py"
-"""The file in a job's runtime that a node's interpreter is given."""
+"""The file in a job's runtime that a node's interpreter runs."""
 PACKAGE = Path(__file__).parent.parent
 """The folder of the copy of ddpw_hpc that this process runs."""
 OWN_FRAMES = (f"{PACKAGE}/", "<frozen ")
-"""The starts of the file names of our frames and the import system's, which tracebacks omit."""
+"""The file name prefixes of the frames that tracebacks omit: ours and the import system's."""
 
 
 def numbered(names: list[str], prefix: str, suffix: str = "") -> list[int]:
-    """The sorted N of all names like `prefix-N.suffix`."""
+    """Return, in order, the number N of each name of the form `{prefix}-N{suffix}`."""
     ours = (name for name in names if name.startswith(f"{prefix}-") and name.endswith(suffix))
     numbers = (name[len(prefix) + 1 : len(name) - len(suffix)] for name in ours)
     return sorted(int(number) for number in numbers if number.isdecimal())
@@ -48,6 +48,8 @@ def numbered(names: list[str], prefix: str, suffix: str = "") -> list[int]:
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder that holds records."""
+
     path: Path
 
     def names(self) -> list[str]:
@@ -57,6 +59,7 @@ class Folder:
         return records.read(self.path / name, kind) if name in self.names() else None
 
     def by_node(self, prefix: str, kind: type[R]) -> dict[int, R]:
+        """Return the records named `{prefix}-N.json`, by node number N."""
         nodes = numbered(self.names(), prefix, ".json")
         found = {node: records.read(self.path / f"{prefix}-{node}.json", kind) for node in nodes}
         return {node: record for node, record in found.items() if record is not None}
@@ -73,7 +76,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Attempt(Folder):
-    """One start of all ranks. Nothing in it is shared with another attempt."""
+    """The folder of one start of all ranks. Nothing in it is shared with another attempt."""
 
     number: int
 
@@ -83,7 +86,7 @@ class Attempt(Folder):
 
     @property
     def setup_line(self) -> Path:
-        """Holds the `setup` command that is running, or that failed."""
+        """The file that holds the `setup` command that is running, or that failed."""
         return self.path / "setup.line"
 
     @property
@@ -97,14 +100,14 @@ class Attempt(Folder):
         return numbered(self.names(), "rank", ".log")
 
     def result(self, rank: int) -> Path:
-        """Absent for a rank that returned None."""
+        """Return the path of a rank's result. There is no file if the rank returned None."""
         return self.path / f"result-{rank}.pkl"
 
     def begin(self) -> Begin | None:
         return self.read("begin.json", Begin)
 
     def interruption(self) -> Failure | None:
-        """What Slurm said it was doing when it signalled the job."""
+        """Return what interrupted the attempt, such as Slurm's reason for signalling the job."""
         return self.read("interruption.json", Failure)
 
     def arrivals(self) -> dict[int, Arrival]:
@@ -125,7 +128,7 @@ class Attempt(Folder):
 
 @dataclass(frozen=True)
 class Run(Folder):
-    """Attempts that follow one another until there is an end."""
+    """The folder of a series of attempts that has one end: a launch, or a sweep's worker."""
 
     def attempt(self, number: int) -> Attempt:
         return Attempt(self.path / f"attempt-{number}", number)
@@ -142,7 +145,7 @@ class Run(Folder):
         return self.path / "batch.log"
 
     def log_text(self, offset: int = 0) -> str:
-        """The end of that log, from `offset` at the earliest."""
+        """Return at most the last 64 KiB of the run's log, and nothing from before `offset`."""
         try:
             with open(self.log, "rb") as file:
                 file.seek(max(offset, file.seek(0, 2) - 65536))
@@ -173,12 +176,14 @@ class Launch(Run):
 
     @property
     def held(self) -> Path:
+        """The folder of the records of how long keep-alive held GPUs."""
         return self.path / "held"
 
     def retirement(self, place: Place) -> Path:
         return self.path / f"retired-{place.part.index if place.part else 0}.json"
 
     def retired(self, place: Place) -> Retired | None:
+        """Return the record that the rented box at `place` has been released, if it has."""
         return self.read(self.retirement(place).name, Retired) if self.job.kind.rented else None
 
     def holds(self) -> list[Held]:
@@ -199,11 +204,11 @@ class Launch(Run):
         return [self.worker(number) for number in numbered(self.names(), "worker")]
 
     def latest_attempts(self) -> list[Attempt]:
-        """The job's latest attempt, or that of each of a sweep's workers."""
+        """Return the job's latest attempt, or that of each of a sweep's workers."""
         return [attempt for run in (self, *self.workers()) if (attempt := run.last_attempt())]
 
     def size(self) -> int:
-        """How many workers a sweep has asked its target for."""
+        """Return how many workers a sweep has asked its target for."""
         record = self.read("size.json", Count)
         return record.count if record else 1
 
@@ -221,9 +226,14 @@ class Launch(Run):
 
 @dataclass(frozen=True)
 class JobFolder(Folder):
+    """The folder of one job, with its manifest and its launches."""
+
     @property
     def id(self) -> str:
-        """Hosts may share a home, so each part of a job has a folder named `ID.N`."""
+        """The job's id, which is the folder's name without any `.N`.
+
+        Hosts may share a home, so each host's part of a job has a folder named `ID.N`.
+        """
         return self.path.name.partition(".")[0]
 
     @property
@@ -259,7 +269,7 @@ class JobFolder(Folder):
 
     @contextmanager
     def _interpreting(self) -> Iterator[None]:
-        """Blame the manifest, and not the user, for a value in it that is refused."""
+        """Report a value that is refused as damage to the manifest, not as the user's mistake."""
         try:
             yield
         except PlatformError as error:
@@ -268,16 +278,17 @@ class JobFolder(Folder):
             ) from None
 
     def places(self) -> list[Place]:
-        """Where a job that is away runs. Empty while no target can take it."""
+        """Return the places of a job that is away. There are none until a target takes it."""
         record = self.read("places.json", Places)
         return record.places if record else []
 
     @property
     def where(self) -> str:
-        """The name of its target; or of each, if it has several."""
+        """The name of the job's target, or the names of all of them, joined by commas."""
         return ", ".join(place.target for place in self.places()) or self.platform.target
 
     def settle_in(self, places: list[Place]) -> None:
+        """Record where a job that is away runs, unless that is recorded already."""
         records.write_once(self.path / "places.json", Places(places), durable=True)
 
     def launch(self, number: int) -> Launch:
@@ -287,6 +298,7 @@ class JobFolder(Folder):
         return [self.launch(number) for number in numbered(self.names(), "launch")]
 
     def current(self) -> Launch:
+        """Return the latest launch."""
         launches = self.launches()
         if not launches:
             raise StoreError(f"The job folder {self.path} is damaged or was removed.")
@@ -296,7 +308,7 @@ class JobFolder(Folder):
         return [attempt for launch in self.launches() for attempt in launch.attempts()]
 
     def add_launch(self, number: int, submission: Submission) -> Launch:
-        """Create a launch whole. Of two callers that ask for the same one, the second fails."""
+        """Create a launch atomically. Of two callers with the same number, the second fails."""
         launch = self.launch(number)
         draft = records.temporary_name(launch.path)
         with records.writing(launch.path):

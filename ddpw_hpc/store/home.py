@@ -23,6 +23,8 @@ _ALPHABET = _LETTERS + "23456789"
 
 @dataclass(frozen=True)
 class Home:
+    """A job store: `$DDPW_HOME`, or a target's `job_root`."""
+
     path: Path
 
     @staticmethod
@@ -30,7 +32,10 @@ class Home:
         return Home(Path(os.environ.get("DDPW_HOME") or "~/.ddpw").expanduser().resolve())
 
     def area(self, name: str) -> Path:
-        """A subfolder that only its owner can enter: jobs hold pickles, which run as code."""
+        """Return a subfolder, which is created if it is missing.
+
+        Only its owner can enter it, because jobs hold pickles, and loading one runs code.
+        """
         path = self.path / name
         with records.writing(path):
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,12 +43,16 @@ class Home:
         return path
 
     def job(self, job_id: str) -> JobFolder:
-        """A job that is kept under a target's `job_root` has a link here."""
+        """Return a job's folder, following the link to one that is kept under a `job_root`."""
         path = self.path / "jobs" / job_id
         return JobFolder(path.readlink() if path.is_symlink() else path)
 
     def new_job(self, job_id: str | None = None, *, listed_in: Home | None = None) -> JobFolder:
-        """An empty folder. It counts as a job once it has a manifest and a launch."""
+        """Create an empty folder, which counts as a job once it has a manifest and a launch.
+
+        If this store is not `listed_in`, which is the default home unless given, that home gets a
+        link to the folder.
+        """
         first, *rest = os.urandom(10)
         tail = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in rest)
         path = self.area("jobs") / (job_id or _LETTERS[first % len(_LETTERS)] + tail)
@@ -54,18 +63,22 @@ class Home:
         return JobFolder(path)
 
     def folders(self) -> list[JobFolder]:
-        """Every job's folder, whether or not its submission got as far as a launch."""
+        """Return every job's folder, whether or not its submission got as far as a launch."""
         names = records.names_in(self.path / "jobs")
         return [self.job(name) for name in names if not name.startswith(".")]
 
     def jobs(self) -> Iterator[JobFolder]:
-        """Jobs, newest first."""
+        """Yield the jobs that have a launch, newest first."""
         for job in map(self.job, newest_first(self.path)):
             if job.launches():
                 yield job
 
     def find(self, key: str) -> JobFolder:
-        """By id; else the newest job with that Slurm id or name; else by a unique prefix."""
+        """Return the job that `key` names, or raise JobNotFoundError.
+
+        An exact id wins, then the newest job with that Slurm id or name, then the only job whose id
+        starts with `key`.
+        """
         if key.isalnum() and self.job(key).launches():
             return self.job(key)
         known, prefixed = [], []
@@ -101,7 +114,7 @@ def remove(folder: Path) -> None:
 
 
 def store_for(site: Site) -> Home:
-    """Where a target's jobs are kept."""
+    """Return the job store of a target: its `job_root`, or else the home."""
     if site.job_root is None:
         return Home.default()
     path = os.path.expanduser(os.path.expandvars(site.job_root))

@@ -1,4 +1,4 @@
-"""The cost ledger: a folder for each lease, written before its box is asked for, and kept."""
+"""The ledger: one folder for each lease, written before the box is ordered and kept afterwards."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ LEASES = "leases"
 
 @dataclass(frozen=True)
 class Intent:
-    """`lease.json`. From here on, a box of this name may exist."""
+    """`lease.json`: the order for a box. Once it is written, a box of that name may exist."""
 
     created: float
     credential: Credential = field(metadata={"record": Credential})
@@ -35,31 +35,32 @@ class Intent:
 
 @dataclass(frozen=True)
 class Grant:
-    """`box.json`: the provider has the box."""
+    """`box.json`: the provider has created the box."""
 
     id: str
     rate: float | None = None
     addresses: list[Address] = field(default_factory=list, metadata={"record": Address})
-    """Each node's, once they have answered."""
+    """The address of each node, once the nodes have answered."""
 
 
 @dataclass(frozen=True)
 class Use:
-    """`use.json`: what the box is for now."""
+    """`use.json`: what the box is being used for."""
 
     launch: str | None
-    """None while it waits for its owner's next job."""
+    """The folder of its launch, or None while the box waits for its owner's next job."""
     since: float
     stop_at: float | None = None
     """When its job is stopped, to leave time for fetching."""
     ends_at: float | None = None
+    """When the box's time is up."""
     why_stop: str = ""
     detached: bool = False
 
 
 @dataclass(frozen=True)
 class Parting:
-    """`release.json`: the box has to go. `end.json`: it is confirmed to be gone."""
+    """`release.json`: the box is to be deleted. `end.json`: it is confirmed to be gone."""
 
     why: str
     time: float = field(default_factory=time.time)
@@ -68,9 +69,11 @@ class Parting:
 
 @dataclass(frozen=True)
 class Lease(Folder):
+    """The folder of one lease in the ledger."""
+
     @property
     def name(self) -> str:
-        """Its box's name too."""
+        """The lease's name, which is also the name of its box."""
         return self.path.name
 
     @property
@@ -83,12 +86,18 @@ class Lease(Folder):
 
     @property
     def pulse(self) -> Path:
-        """Its owner touches it, for callers on other machines that share the ledger."""
+        """The file that the lease's owner touches to show that it is alive.
+
+        Callers on other machines that share the ledger read its time.
+        """
         return self.path / "pulse"
 
     @property
     def doubt(self) -> Path:
-        """Touched before each create call, and removed if the first one is answered."""
+        """The file that says that an order may have created a box that we have not heard of.
+
+        It is touched before each create call, and removed if the first call is answered.
+        """
         return self.path / "doubt"
 
     @cached_property
@@ -117,12 +126,15 @@ class Lease(Folder):
         records.write(self.path / f"{name}.json", record)
 
     def rate(self) -> float | None:
-        """Dollars an hour: as the provider has reported it, or else as it was quoted."""
+        """Return the dollars per hour that the provider has reported, or else the quoted price."""
         grant = self.grant()
         return grant.rate if grant and grant.rate is not None else self.intent.offer["price"]
 
     def seconds(self) -> float:
-        """From the order to the confirmed deletion, or to now. 0 if there never was a box."""
+        """Return the time from the order to the confirmed deletion, or to the present.
+
+        It is 0 for a closed lease that never had a box.
+        """
         end = self.closed()
         if end and not self.grant():
             return 0
@@ -156,7 +168,7 @@ def leases(home: Home, *, only_open: bool = False) -> list[Lease]:
 
 
 def leases_of(launch: Launch) -> list[Lease]:
-    """Less any that was assigned and never committed, and so never ordered."""
+    """Return a launch's leases, except any that was never committed and so never ordered."""
     record, folder = launch.read("leases.json", Rented), home_of(launch).path / LEASES
     named = (Lease(folder / name) for name in (record.names if record else ()))
     return [lease for lease in named if "lease.json" in lease.names()]
@@ -167,13 +179,14 @@ def leases_of_job(job: JobFolder) -> list[Lease]:
 
 
 def assign(lease: Lease, launch: Launch, ends_at: float | None) -> None:
+    """Record, in both the lease and the launch, that the lease's box is for this launch."""
     lease.write("use", Use(str(launch.path), time.time(), ends_at=ends_at))
     names = [*(other.name for other in leases_of(launch)), lease.name]
     records.write(launch.path / "leases.json", Rented(names))
 
 
 def commit(lease: Lease, intent: Intent) -> None:
-    """Through to the disk, folders included: a power cut must not lose a lease."""
+    """Write `lease.json` and sync it and its folders, so that a power cut cannot lose a lease."""
     records.write_once(lease.path / "lease.json", intent, durable=True)
     for folder in (lease.path, *lease.path.parents[:2]):
         with records.writing(folder):

@@ -10,7 +10,7 @@ from pathlib import Path
 from .folder import Attempt, numbered
 
 Series = list[tuple[float, float]]
-"""Steps and values, with the steps rising."""
+"""Pairs of a step and a value, in order of rising step."""
 SUFFIX = ".metrics"
 _BLOCK = 4096
 
@@ -20,7 +20,7 @@ def path_of(stage: Path, rank: int) -> Path:
 
 
 def usage_path(stage: Path, node: int) -> Path:
-    """A node's use of resources has the same form, with seconds for steps."""
+    """Return the file of a node's resource use. It is a metrics file with seconds as steps."""
     return stage / f"usage-{node}{SUFFIX}"
 
 
@@ -42,7 +42,7 @@ def _lines(path: Path, blocks: int | None) -> Iterator[bytes]:
             else:
                 file.seek(0)
             yield from file.readlines(_BLOCK)
-        file.seek(max(0, size - 16 * _BLOCK))  # The last line counts, however long.
+        file.seek(max(0, size - 16 * _BLOCK))  # Include the last line, even a long one.
         yield from file.read().splitlines()[-2:]
 
 
@@ -54,14 +54,17 @@ def _of_rank(paths: Iterable[Path], blocks: int | None) -> dict[str, Series]:
                 step, _, values = json.loads(line)
                 for name, value in values.items():
                     point, series = (step + 0, value + 0), found.setdefault(name, [])
-                    while series and series[-1][0] >= step:  # It went back to a checkpoint.
+                    while series and series[-1][0] >= step:  # The task resumed at this step.
                         series.pop()
                     series.append(point)
     return found
 
 
 def read(stages: list[Attempt], blocks: int | None = None) -> dict[str, Series]:
-    """Each name, from the lowest rank that logged it. `blocks` samples long files evenly."""
+    """Return each metric's series, from the lowest rank that logged it.
+
+    With `blocks`, only that many evenly spaced blocks of a long file are read, and its end.
+    """
     ranks = {rank for stage in stages for rank in numbered(stage.names(), "rank", SUFFIX)}
     found: dict[str, Series] = {}
     for rank in sorted(ranks):
@@ -71,6 +74,6 @@ def read(stages: list[Attempt], blocks: int | None = None) -> dict[str, Series]:
 
 
 def read_usage(stage: Attempt, blocks: int | None = None) -> dict[int, dict[str, Series]]:
-    """By node. An attempt that was short has none."""
+    """Return the series of each node's resource use. A short attempt has none."""
     nodes = numbered(stage.names(), "usage", SUFFIX)
     return {node: _of_rank([usage_path(stage.path, node)], blocks) for node in nodes}

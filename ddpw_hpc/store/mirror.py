@@ -19,11 +19,11 @@ from .changes import CHECKPOINTS, GROWING, OUTPUTS, Known, kind_of
 from .folder import JobFolder
 
 _PARTIAL = ".partial"
-"""Holds the files that are on their way, each beside a note of what it is to become."""
+"""The folder of partly received files. Beside each is a note of its name, size and time."""
 
 
 def inside(root: Path, name: str) -> Path:
-    """`root / name`, unless that or a link on the way leads out of `root`."""
+    """Return `root / name`. Raise StoreError if the name, or a link in it, leads out of `root`."""
     parts = name.split("/")
     if "\0" not in name and not {"", ".", ".."} & set(parts):
         parent = os.path.realpath(root.joinpath(*parts[:-1]))
@@ -34,7 +34,7 @@ def inside(root: Path, name: str) -> Path:
 
 @contextmanager
 def locked(folder: Path, name: str) -> Iterator[None]:
-    """Among threads and processes. Where the file system has no locks, there is none."""
+    """Hold a lock against other threads and processes, if the file system supports locks."""
     with records.writing(folder):
         descriptor = os.open(folder / f".{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -46,7 +46,7 @@ def locked(folder: Path, name: str) -> Iterator[None]:
 
 
 def known(job: JobFolder) -> Known:
-    """What the mirror has so far."""
+    """Return the files that the mirror has so far, including those that are incomplete."""
     found: Known = {}
     for parent, folders, names in os.walk(job.path):
         folders[:] = [name for name in folders if name != _PARTIAL]
@@ -63,7 +63,7 @@ def known(job: JobFolder) -> Known:
 
 
 def write(job: JobFolder, head: dict[str, Any], data: bytes) -> None:
-    """One piece from `changes`."""
+    """Write one piece from `changes.Changes` into the mirror."""
     name, top = head["name"], head["name"].partition("/")[0]
     if "/" not in name or not (top in ("trials", "output", CHECKPOINTS) or top in job.names()):
         raise StoreError(f"{name!r} is no part of a job's folder, so it was refused.")
@@ -79,7 +79,7 @@ def write(job: JobFolder, head: dict[str, Any], data: bytes) -> None:
 
 
 def _link(path: Path, name: str, target: str) -> None:
-    """Only one that stays among the task's own files, such as `last.pt`."""
+    """Create a link if it stays among the task's own files, as `last.pt` does. Otherwise warn."""
     parts = name.split("/")
     depth = len(parts) - 2 - (parts.index("output") if kind_of(name) == OUTPUTS else 0)
     steps = os.path.normpath(target).split("/")
@@ -91,7 +91,7 @@ def _link(path: Path, name: str, target: str) -> None:
 
 
 def _put(path: Path, head: dict[str, Any], data: bytes) -> bool:
-    """Returns whether the file is whole now."""
+    """Write a chunk at its offset, and return whether the file is complete."""
     mode = 0o777 if head.get("x") else 0o666
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode)
     with open(descriptor, "wb") as file:

@@ -17,7 +17,10 @@ _WORTH_KEEPING = 64
 
 
 def _recall(path: Path) -> tuple[list[str], str]:
-    """The times stay text: they are needed only when a job has come or gone."""
+    """Return the cached names of the jobs, and their times.
+
+    The times are left as text, because they are needed only when a job was added or removed.
+    """
     with suppress(OSError, ValueError, TypeError, AttributeError):
         names, times = json.loads(path.read_bytes())
         return names.split("/"), times + ""
@@ -25,7 +28,7 @@ def _recall(path: Path) -> tuple[list[str], str]:
 
 
 def newest_first(home: Path) -> list[str]:
-    """Folders without a manifest come last."""
+    """Return the names of a home's job folders, newest first. Those without a manifest are last."""
     present = set(records.names_in(home / "jobs"))
     names, stamps = _recall(home / "order.json")
     if len(names) == len(present) and present.issuperset(names):

@@ -39,19 +39,23 @@ class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return moved.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         in_script = isinstance(obj, type | FunctionType) and obj.__module__ == "__main__"
         if in_script and find_attribute(sys.modules["__main__"], obj.__qualname__) is obj:
-            return NotImplemented  # By name. A copy would replace the class's own methods.
+            # Pickle it by name: loading a copy would replace the class's own methods.
+            return NotImplemented
         return super().reducer_override(obj)
 
 
 def write_result(path: Path, value: object) -> None:
-    """Tensors are moved to the CPU, so that a machine without that GPU can read them."""
+    """Pickle a result to `path`, unless it is None.
+
+    Tensors are moved to the CPU, so that a machine without that GPU can read them.
+    """
     if value is not None:
         with records.replacing(path) as file:
             _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
 
 
 class Unpickler(pickle.Unpickler):
-    """Looks the script's classes up in `main`; by default, in the running script."""
+    """An unpickler that finds the script's classes in `main`, by default the running script."""
 
     def __init__(self, file: BinaryIO, main: Any = None) -> None:
         super().__init__(file)
@@ -67,7 +71,10 @@ class Unpickler(pickle.Unpickler):
 
 
 def encode_exception(error: BaseException) -> str | None:
-    """None for an exception that cannot travel. Its traceback's text is sent either way."""
+    """Return an exception pickled in base 64, or None if it is too large or cannot be pickled.
+
+    The text of its traceback is sent either way.
+    """
     buffer = io.BytesIO()
     try:
         _ResultPickler(buffer, pickle.HIGHEST_PROTOCOL).dump(error)

@@ -24,7 +24,7 @@ class DiskFullError(StoreError):
 
 
 def names_in(folder: Path) -> list[str]:
-    """What a folder holds; nothing if it is absent.
+    """Return the names in a folder, or an empty list if the folder is absent.
 
     Wait for a file by listing its folder: NFS remembers for up to a minute that a name was missing.
     """
@@ -57,7 +57,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
+    """Yield a temporary file that replaces `path` once it has been written in full."""
     draft = temporary_name(path)
     try:
         with writing(path):
@@ -98,7 +98,7 @@ def _link(draft: Path, path: Path) -> bool:
     try:
         os.link(draft, path)
     except FileExistsError:
-        # Over NFS a resent request reports the link that its first copy made.
+        # NFS may resend the request, which then fails on the link that we made ourselves.
         return draft.stat().st_nlink == 2
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
@@ -113,13 +113,13 @@ def _link(draft: Path, path: Path) -> bool:
 
 
 def mark(path: Path) -> None:
-    """Leave an empty file, whose presence is the message."""
+    """Create an empty file, for a marker whose presence is all that matters."""
     with writing(path):
         path.touch()
 
 
 def read(path: Path, kind: type[R]) -> R | None:
-    """The record at `path`, or None if there is none."""
+    """Return the record at `path`, or None if there is none."""
     try:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:

@@ -21,17 +21,17 @@ from .home import Home
 _PACKAGE = PACKAGE.resolve()
 _LIBRARIES = ("cloudpickle", "pynvml")
 _RARE_ON_NODES = tuple(f"ddpw_hpc/{name}/" for name in ("cli", "control", "targets", "transport"))
-_UNCHECKED = (1).to_bytes(4, "little")  # PEP 552: bytecode that is not held against its source.
+_UNCHECKED = (1).to_bytes(4, "little")  # PEP 552: the bytecode is not checked against its source.
 
 
 def templates_folder() -> Path:
-    """Inside the package when installed from a wheel; beside it in a checkout."""
+    """Return the templates' folder: inside an installed package, or beside it in a checkout."""
     shipped = _PACKAGE / "templates"
     return shipped if shipped.is_dir() else _PACKAGE.parent / "templates"
 
 
 def files(libraries: Iterable[str] = ()) -> dict[str, Path]:
-    """Our own files and those of our pure-Python libraries, by their names in a copy."""
+    """Return our own files and those of our pure-Python libraries, by their names in a runtime."""
     found = {RUNTIME_ENTRY: _PACKAGE / "node" / "entry.py"}
     own = _files(_PACKAGE, "ddpw_hpc", "*.py")
     found |= {name: path for name, path in own.items() if "/dashboard/" not in name}
@@ -47,11 +47,12 @@ def files(libraries: Iterable[str] = ()) -> dict[str, Path]:
 
 
 def freeze(home: Home) -> Path:
+    """Store the runtime in `home` with its bytecode, unless it is there, and return its folder."""
     sources = files()
     folder = snapshots.freeze(home, "runtimes", sources, {})
     if not os.path.exists(importlib.util.cache_from_source(str(folder / RUNTIME_ENTRY))):
         for name in sorted(sources, key=RUNTIME_ENTRY.__eq__):
-            with suppress(OSError, SyntaxError):  # It only saves time.
+            with suppress(OSError, SyntaxError):  # Bytecode is only a speed-up.
                 if name.endswith(".py"):
                     is_needed = not name.startswith(_RARE_ON_NODES)
                     _compile(str(sources[name]), f"{folder}/{name}", is_needed=is_needed)
@@ -59,7 +60,11 @@ def freeze(home: Home) -> Path:
 
 
 def _compile(original: str, copy: str, *, is_needed: bool) -> None:
-    """Once, here: a job starts many interpreters, which may not be allowed to write bytecode."""
+    """Write the bytecode for `copy`. Unless `is_needed`, do so only if it is already compiled.
+
+    It is done once, here, because a job starts many interpreters, and they may not be allowed to
+    write bytecode.
+    """
     source = _read(copy)
     if not (code := _cached(original, source)):
         if not is_needed:
@@ -80,7 +85,7 @@ def _compile(original: str, copy: str, *, is_needed: bool) -> None:
 
 
 def _cached(original: str, source: bytes) -> bytes | None:
-    """The bytecode that this installation has for `source`, which is not worth unpacking."""
+    """Return this installation's bytecode for `source`, still marshalled, or None."""
     with suppress(OSError):
         cached, stat = _read(importlib.util.cache_from_source(original)), os.stat(original)
         stamp = struct.pack("<3I", 0, int(stat.st_mtime) & 0xFFFFFFFF, stat.st_size)

@@ -18,7 +18,7 @@ class Code:
     root: str | None = None
     """The project's folder on the caller's side."""
     snapshot: str | None = None
-    """Its frozen copy. None runs in place."""
+    """The project's snapshot, or None if the job runs in place."""
     own_copy: bool = False
     """Whether the job starts in its own copy of the snapshot."""
     sys_path: list[str] = field(default_factory=list)
@@ -26,15 +26,15 @@ class Code:
     main_file: str | None = None
     """The caller's script, if the payload refers to it by name."""
     main_module: str | None = None
-    """Its name, if it was started with `python -m`."""
+    """The script's module name, if it was started with `python -m`."""
     module_files: dict[str, str] = field(default_factory=dict)
     """The files of project modules that the payload names."""
     scripts: dict[str, str] = field(default_factory=dict)
     """For a command: the project's files that it runs, by their position in it."""
     own_modules: list[str] = field(default_factory=list)
-    """Top-level names that the project's own files answer to."""
+    """The top-level module names under which the project's own files are imported."""
     preload: list[str] = field(default_factory=list)
-    """Modules that the task is seen to need, worth importing before the fork."""
+    """The modules that the task is known to need, which are imported before the fork."""
     fresh_because: str | None = None
     """Why ranks need fresh interpreters, if they do."""
     own_rendezvous: bool = False
@@ -44,11 +44,13 @@ class Code:
     start_in: str = ""
     """The subfolder of its own copy that the job starts in."""
     left_out: list[str] = field(default_factory=list)
-    """For a job that goes to another machine: some of what stays behind."""
+    """For a job that goes to another machine: some of the files and folders that are not sent."""
 
 
 @dataclass(frozen=True)
 class SweepPlan:
+    """How many trials a sweep has, how many run at once, and whether they share allocations."""
+
     count: int
     parallelism: int
     pack: bool
@@ -56,10 +58,10 @@ class SweepPlan:
 
 @dataclass(frozen=True)
 class Away:
-    """The job runs on other machines, and this folder mirrors its folders there."""
+    """The mark of a job that runs on other machines, so that its folder here is a mirror."""
 
     config_files: list[str]
-    """Where its targets are looked up, for as long as none can take it."""
+    """The files in which its targets are looked up, until one of them takes the job."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Place:
     target: str
     address: Address = field(metadata={"record": Address})
     platform: dict[str, Any]
-    """With that target's defaults."""
+    """The job's Platform, with that target's defaults applied."""
     site: Site = field(metadata={"record": Site})
     python: str | None = None
     """The first choice of an interpreter for ddpw's own steps."""
@@ -140,7 +142,7 @@ class Process:
 
 @dataclass(frozen=True)
 class Submission:
-    """`submission.json`, written before the target is asked."""
+    """`submission.json`: who made a launch and when. It is written before the target is asked."""
 
     created: float
     first_attempt: int
@@ -148,12 +150,12 @@ class Submission:
     attached: bool = False
     """Whether the job ends with its caller."""
     slot: int = 0
-    """Among local jobs that an Executor runs side by side, this one's share of the GPUs."""
+    """Which share of the GPUs the job gets, among local jobs that an Executor runs at once."""
 
 
 @dataclass(frozen=True)
 class Handle:
-    """`handle.json`: how the target knows the job."""
+    """`handle.json`: what identifies a launch to its target, such as a Slurm id or a process."""
 
     slurm_id: str | None = None
     cluster: str | None = None
@@ -221,7 +223,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Held:
-    """`held/*.json`: keep-alive by one rank, or by one caller while it waited."""
+    """`held/*.json`: how long keep-alive held GPUs for one rank, or for one waiting caller."""
 
     gpu_seconds: float
     in_task: bool
@@ -246,9 +248,10 @@ class Done:
 
 @dataclass(frozen=True)
 class Count:
-    """`calls-N.json`: a node's `should_stop()` calls. `pulse-N.json`: its signs of life.
+    """A record of one number.
 
-    `size.json`: how many workers a sweep's launch has asked for.
+    `calls-N.json` counts a node's `should_stop()` calls, `pulse-N.json` its signs of life, and
+    `size.json` the workers that a sweep's launch has asked for.
     """
 
     count: int
@@ -287,7 +290,7 @@ class End:
 
 @dataclass(frozen=True)
 class Retired:
-    """`retired-K.json`, in a mirror: a rented box has been let go, and is asked nothing more."""
+    """`retired-K.json`, in a mirror: a rented box was released, and is not contacted again."""
 
     end: End = field(metadata={"record": End})
     lost: list[str] = field(default_factory=list)
@@ -297,7 +300,10 @@ class Retired:
 
 @dataclass(frozen=True)
 class Try:
-    """`trials/B/I.K.json`: a claim on a trial, and later its end. `I.json`, if that was success."""
+    """`trials/B/I.K.json`: the claim on try K of trial I, and later that try's end.
+
+    A try that succeeds is recorded as `I.json` instead.
+    """
 
     number: int
     launch: int
@@ -308,18 +314,20 @@ class Try:
     used: int = 0
     """The tries of this launch that count against `retry`."""
     cut_offs: int = 0
-    """Those that do not, because the trial was not at fault."""
+    """The tries that do not count against `retry`, because the trial was not at fault."""
     end: End | None = field(default=None, metadata={"record": End})
     final: bool = False
+    """Whether the trial gets no further try in this launch."""
     results: dict[str, str] = field(default_factory=dict)
     """Small results by rank, pickled, in base 64."""
 
 
 @dataclass(frozen=True)
 class Turn:
-    """`turn-N.json`: the try that a worker's first node has claimed. No trial ends the worker."""
+    """`turn-N.json`: the try that a worker's first node has claimed."""
 
     trial: int | None
+    """The trial's number, or None to tell the other nodes that the worker ends."""
     number: int = 0
 
 

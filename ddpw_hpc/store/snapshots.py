@@ -29,13 +29,14 @@ def snapshot(home: Home, tree: Tree) -> Path:
 
 
 def freeze(home: Home, area: str, files: Mapping[str, Path], links: Mapping[str, str]) -> Path:
+    """Store these files and links as a frozen folder in the home's `area`, and return its path."""
     objects = home.area("objects")
     stored = {name: _store(source, objects) for name, source in files.items()}
     return publish(home, area, {name: d for name, d in stored.items() if d}, links)
 
 
 def publish(home: Home, area: str, listing: Mapping[str, str], links: Mapping[str, str]) -> Path:
-    """The folder with these objects, by name, and these symbolic links."""
+    """Return the folder that holds these objects and symbolic links, building it if necessary."""
     text = json.dumps({"files": listing, "links": links}, sort_keys=True).encode()
     folder = home.area(area) / hashlib.sha256(text).hexdigest()[:16]
     with records.writing(folder):
@@ -46,7 +47,7 @@ def publish(home: Home, area: str, listing: Mapping[str, str], links: Mapping[st
 
 
 def listing_of(folder: Path) -> tuple[dict[str, str], dict[str, str]] | None:
-    """A snapshot's objects and its links, by name. None if it is gone."""
+    """Return a snapshot's objects and its links, each by name, or None if it is gone."""
     try:
         listing = json.loads((folder / LISTING).read_bytes())
         return listing["files"], listing["links"]
@@ -55,7 +56,10 @@ def listing_of(folder: Path) -> tuple[dict[str, str], dict[str, str]] | None:
 
 
 def _store(source: Path, objects: Path) -> str | None:
-    """Hash and store the same bytes, so that an edit meanwhile is not filed under a wrong name."""
+    """Store a file as an object and return the object's name, or None if the file is gone.
+
+    The file is read only once, so that an edit meanwhile cannot be stored under the wrong hash.
+    """
     try:
         with open(source, "rb", buffering=0) as file:
             content, mode = file.readall(), os.fstat(file.fileno()).st_mode
@@ -77,7 +81,10 @@ def keep(objects: Path, content: bytes, *, executable: bool) -> str:
 
 
 def has(objects: Path, digest: str) -> bool:
-    """An object that is there is dated anew: scratch file systems purge what looks old."""
+    """Whether an object is stored and unchanged.
+
+    If it is, its date is renewed, because scratch file systems purge files that look old.
+    """
     path, stamp = f"{objects}/{digest}", _stamp()
     try:
         changed = os.stat(path).st_mtime
@@ -94,7 +101,7 @@ def _stamp() -> tuple[float, float]:
 
 
 def _is_untouched(path: Path | str) -> bool:
-    """Stored files are dated to midnight exactly, so one that a job wrote to shows."""
+    """Whether a stored file is unchanged. It is dated to midnight exactly, so a write shows."""
     try:
         return os.stat(path).st_mtime % _DAY == 0
     except OSError:
@@ -137,7 +144,7 @@ def link_or_copy(source: Path | str, destination: Path | str) -> None:
 
 
 def working_copy(snapshot: Path, destination: Path) -> None:
-    """A copy that a job may change freely. Of workers that race to make it, the first wins."""
+    """Make a copy of a snapshot that a job may change. If workers race, the first copy stands."""
 
     def copy(source: str, target: str) -> None:
         shutil.copy2(source, target)
@@ -154,7 +161,7 @@ def working_copy(snapshot: Path, destination: Path) -> None:
 
 
 def additions(folder: Path) -> list[Path]:
-    """The files in a snapshot, or in a working copy of one, that a job created or changed."""
+    """Return the files that a job created or changed in a snapshot, or in a working copy of one."""
     listed, _ = listing_of(folder) or ({}, {})
     found = []
     for parent, subfolders, names in os.walk(folder):

@@ -6,7 +6,10 @@ def is_utf16(raw: bytes) -> bool:
 
 
 def decode(raw: bytes) -> str:
-    """Text as editors save it: with a byte-order mark, in UTF-16 or Latin-1, with any line ends."""
+    """Decode text as editors save it, and turn its line ends into newlines.
+
+    It may have a byte-order mark, and be in UTF-8, UTF-16 or Windows' form of Latin-1.
+    """
     try:
         text = raw.decode("utf-16" if is_utf16(raw) else "utf-8-sig")
     except UnicodeError:

@@ -26,15 +26,15 @@ Ignores = Callable[[str, bool], bool]
 
 @dataclass
 class Tree:
-    """Paths are relative to `root`."""
+    """The files of a project, sorted by what a snapshot does with them. Paths start at `root`."""
 
     root: Path
     files: dict[str, int] = field(default_factory=dict)
-    """What is copied, with its size."""
+    """The files that are copied, each with its size."""
     links: dict[str, str] = field(default_factory=dict)
-    """What is linked, with the link's target."""
+    """The paths that are linked, each with the link's target."""
     left_out: list[str] = field(default_factory=list)
-    """The files that are neither."""
+    """The files that are neither copied nor linked."""
 
 
 def is_catch_all(folder: Path) -> bool:
@@ -45,7 +45,11 @@ def is_catch_all(folder: Path) -> bool:
 
 
 def project_root(folder: Path) -> Path:
-    """The git work tree around a folder; else the folder, or the one above its package."""
+    """Return the root of the project that `folder` belongs to.
+
+    That is the git work tree around it. Without one it is the folder itself, or, for a folder in a
+    package, the one above the package.
+    """
     for parent in (folder, *folder.parents):
         if (parent / ".git").exists():
             if parent == Path.home().resolve():  # A repository of dotfiles is not a project.
@@ -59,7 +63,10 @@ def project_root(folder: Path) -> Path:
 def select(
     root: Path, needed: Iterable[Path], avoid: Iterable[Path], *, reads_dotenv: bool
 ) -> Tree:
-    """Walk a project. Files in `needed` are copied even if ignored; `avoid` is passed over."""
+    """Return what a snapshot of the project at `root` copies, links and leaves out.
+
+    Files in `needed` are copied even if they are ignored. Paths in `avoid` are skipped.
+    """
     walk = _Walk(root, needed, avoid, reads_dotenv)
     walk.visit("", _git_ignores(root, ""), sparse=is_catch_all(root) and not _is_repository(root))
     walk.check_size()
@@ -83,7 +90,11 @@ def _patterns(file: Path, prefix: str = "") -> Ignores:
 
 
 def _git_ignores(folder: Path, prefix: str) -> Ignores:
-    """Ask git, which knows about nested, global and overridden rules; failing that, read them."""
+    """Return a test of whether git ignores a path.
+
+    Git itself is asked, because it knows about nested, global and overridden rules. If that fails,
+    the folder's `.gitignore` is read.
+    """
     command = [
         "git",
         "ls-files",
@@ -105,6 +116,8 @@ def _git_ignores(folder: Path, prefix: str) -> Ignores:
 
 
 class _Walk:
+    """A walk over a project that fills in a Tree."""
+
     def __init__(
         self, root: Path, needed: Iterable[Path], avoid: Iterable[Path], reads_dotenv: bool
     ) -> None:
@@ -116,8 +129,11 @@ class _Walk:
         self.needed = {str(part) for path in inside for part in (path, *path.parents)}
 
     def visit(self, prefix: str, git_ignores: Ignores, sparse: bool) -> None:
-        """In a `sparse` folder only Python files are copied, and the rest is linked."""
-        if len(self.tree.files) > 4 * MAX_FILES:  # Enough to refuse, and to say where they are.
+        """Add a folder's entries to the tree.
+
+        In a `sparse` folder only Python files and needed files are copied, and the rest is linked.
+        """
+        if len(self.tree.files) > 4 * MAX_FILES:  # That is enough for `check_size` to report.
             return
         try:
             entries = sorted(os.scandir(self.tree.root / prefix), key=lambda entry: entry.name)
@@ -178,7 +194,7 @@ class _Walk:
             self.tree.files[path] = size
 
     def _link_target(self, link: str) -> str:
-        """A link within the project stays within the snapshot."""
+        """Return a link's target. One in the project is relative, so it stays in the snapshot."""
         target = os.path.realpath(link)
         inside = Path(target).is_relative_to(self.tree.root)
         return os.path.relpath(target, os.path.dirname(link)) if inside else target

@@ -1,8 +1,9 @@
 """A sweep's trials in its job folder.
 
 A worker claims try K of trial I by creating `I.K.json` with a hard link, which is atomic on NFS.
-A try that ends badly says so in that record. One that succeeds creates `I.json`, which only one
-ever can, and gives up its claim. So a listing tells what is done, and few records need reading.
+A try that fails writes its end into that record. A try that succeeds creates `I.json`, which can
+be created only once, and removes its claim. A listing of the folder therefore shows which trials
+are done, and few records need to be read.
 """
 
 from __future__ import annotations
@@ -21,12 +22,12 @@ from .folder import Attempt, JobFolder
 from .schema import Try
 
 BUCKET = 1000
-"""Trials to a folder."""
+"""The number of trials in one bucket, which is a subfolder of `trials`."""
 _OFFSET = struct.Struct("<Q")
 
 
 def write_arguments(job: JobFolder, trials: Iterable[tuple[dict[str, Any], bytes]]) -> None:
-    """Each trial's parameters, for people, and its pickled arguments."""
+    """Store each trial's parameters, which are for display, and its pickled arguments."""
     with ExitStack() as stack:
         labels, pickles, index = (
             stack.enter_context(records.replacing(job.path / name))
@@ -56,7 +57,7 @@ def read_parameters(job: JobFolder) -> list[dict[str, Any]]:
 
 
 class Trials:
-    """The trials as one launch sees them: what an earlier one left undone is to do again."""
+    """A sweep's trials as one launch sees them. Any that an earlier launch left undone are due."""
 
     def __init__(self, job: JobFolder, launch: int) -> None:
         self.count = job.manifest.sweep.count if job.manifest.sweep else 0
@@ -75,11 +76,11 @@ class Trials:
         return self._bucket(trial) / f"{trial}.json"
 
     def stage(self, trial: int, number: int) -> Attempt:
-        """The folder of one try: its logs, large results and output."""
+        """Return the folder of one try, which holds its logs, large results and output."""
         return Attempt(self._bucket(trial) / f"{trial}.{number}", number)
 
     def _list(self, first: int) -> tuple[set[int], dict[int, int]]:
-        """In one bucket: the trials that are complete, and the latest try of the others."""
+        """Return, for the bucket of `first`, the complete trials and the others' latest tries."""
         complete: set[int] = set()
         latest: dict[int, int] = {}
         for name in records.names_in(self._bucket(first)):
@@ -91,7 +92,7 @@ class Trials:
         return complete, latest
 
     def incomplete(self) -> Iterator[tuple[int, Try | None]]:
-        """Each trial that has not succeeded, in order, with its latest try."""
+        """Yield each trial that has not succeeded, in order, with its latest try."""
         for first in range(self._share.start // BUCKET * BUCKET, self._share.stop, BUCKET):
             if first in self._complete_buckets:
                 continue
@@ -102,15 +103,16 @@ class Trials:
             for trial in (trial for trial in members if trial not in complete):
                 claim = self._claim(trial, latest[trial]) if trial in latest else None
                 record = records.read(claim, Try) if claim else None
-                if record or not claim:  # A claim that has gone since the listing has succeeded.
+                if record or not claim:  # A claim that vanished means that the try succeeded.
                     yield trial, record
 
     def last_change(self) -> float:
-        """When a trial was last claimed or recorded."""
+        """Return when a trial was last claimed or recorded."""
         buckets = (self._folder / name for name in records.names_in(self._folder))
         return max((bucket.stat().st_mtime for bucket in buckets), default=0.0)
 
     def latest(self, trial: int) -> Try | None:
+        """Return the try in which a trial succeeded, or else its latest try, if it has one."""
         if record := records.read(self._success(trial), Try):
             return record
         complete, latest = self._list(trial)
@@ -120,7 +122,7 @@ class Trials:
         return claim
 
     def is_due(self, record: Try | None) -> bool:
-        """Of an incomplete trial: whether it waits for a worker."""
+        """Whether an incomplete trial, whose latest try is `record`, waits for a worker."""
         return (
             record is None or record.launch < self._launch or bool(record.end and not record.final)
         )
@@ -129,6 +131,7 @@ class Trials:
         return record is not None and record.final and not self.is_due(record)
 
     def claim(self, trial: int, record: Try) -> bool:
+        """Claim a try of a trial. Return False if it is taken, or if the trial has succeeded."""
         path = self._claim(trial, record.number)
         if os.path.exists(self._success(trial)) or os.path.exists(path):
             return False
@@ -136,13 +139,13 @@ class Trials:
             path.parent.mkdir(parents=True, exist_ok=True)
         if not records.write_once(path, record):
             return False
-        if os.path.exists(self._success(trial)):  # Its winner had just given this claim up.
+        if os.path.exists(self._success(trial)):  # The trial succeeded after the check above.
             path.unlink()
             return False
         return True
 
     def record(self, trial: int, record: Try) -> None:
-        """Close a try, given its claim with the end filled in."""
+        """Record how a try ended. `record` is its claim, with the end filled in."""
         claim = self._claim(trial, record.number)
         if record.end and record.end.reason == "completed":
             records.write_once(self._success(trial), dataclasses.replace(record, final=True))

@@ -17,7 +17,7 @@ from .slurm import script
 
 
 def filled(platform: Platform) -> Platform:
-    """What is unset is all that is held."""
+    """Return the platform with its unset node, CPU and GPU counts taken from the allocation."""
     given = given_fields(platform)
     held: dict[str, Any] = {
         "n_nodes": slurm_job.held_nodes(),
@@ -33,7 +33,10 @@ def filled(platform: Platform) -> Platform:
 
 
 class Allocation(Local):
-    """As on this machine, a supervisor stands in for the queue; but it starts agents with srun."""
+    """The target for this process's own allocation.
+
+    A supervisor runs the job, as it does on this machine, but it starts the agents with srun.
+    """
 
     def check(self, platform: Platform) -> None:
         if not slurm_job.job_id():
@@ -56,7 +59,10 @@ class Allocation(Local):
                 raise UnschedulableError({ALLOCATION: reason})
 
     def parallelism(self, platform: Platform, wanted: int | None) -> int:
-        """Our steps overlap, so trials side by side would share GPUs."""
+        """Return 1 on GPUs, and otherwise `wanted` or 1.
+
+        Our job steps overlap, so trials that ran side by side would share GPUs.
+        """
         return 1 if device_type(platform) == "cuda" else wanted or 1
 
     def write_script(self, launch: Launch) -> None:

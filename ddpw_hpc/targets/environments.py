@@ -26,7 +26,8 @@ CONSTRAINTS = "constraints.txt"
 URL_LOGIN = re.compile(r"(?<=://)[^/\s\"]+(?=@)")
 
 _COMPLETE = "ddpw-complete"
-# These make an installer count packages from elsewhere, write elsewhere, or refuse our flags.
+# These variables make an installer see packages from elsewhere, install elsewhere, or refuse our
+# flags.
 _MISLEADING = {"PYTHONPATH", "VIRTUAL_ENV", "PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "UV_LOCKED"}
 _PROBE = """
 import importlib.util as u, json, os, platform, sys
@@ -46,15 +47,17 @@ class BuildError(DdpwError):
 
 @dataclass(frozen=True)
 class Recipe:
+    """What to install in a project's environment."""
+
     kind: str
-    """The project's file that it was read from."""
+    """The name of the project's file that the recipe was read from."""
     files: dict[str, str]
     """What the installer reads: a lock and its project, or requirements and constraints."""
     requires_python: str = ""
     left_out: list[str] = field(default_factory=list)
     """Locked packages that travel with each job instead."""
     notes: list[str] = field(default_factory=list)
-    """For the user. They do not change what is installed."""
+    """Messages for the user. They do not change what is installed."""
 
     @property
     def digest(self) -> str:
@@ -62,7 +65,7 @@ class Recipe:
 
 
 def build(recipe: Recipe, home: Home, python: str, say: Callable[[str], None]) -> str:
-    """The interpreter of the recipe's environment, which is built unless it is there."""
+    """Build the recipe's environment unless it exists, and return the path of its interpreter."""
     python = os.path.expanduser(python)
     python = os.path.abspath(python) if os.sep in python else python
     facts = _probe(python)
@@ -88,7 +91,10 @@ def build(recipe: Recipe, home: Home, python: str, say: Callable[[str], None]) -
 
 
 def allows(requires_python: str, version: list[int]) -> bool:
-    """PEP 440 for release numbers alone, since a host may not have `packaging`."""
+    """Whether a Python version satisfies `requires_python`.
+
+    This implements PEP 440 for release numbers alone, because a host may not have `packaging`.
+    """
     clauses = re.findall(r"([<>=!~]+)\s*v?(\d+(?:\.\d+)*)(\.\*)?", requires_python)
     for operator, number, star in clauses:
         bound = _numbers(number)
@@ -116,7 +122,10 @@ def _digest(value: Any) -> str:
 
 
 def _is_complete(folder: Path) -> bool:
-    """The interpreter is a link, which dangles once the host's Python is removed."""
+    """Whether an environment was built in full and still has its interpreter.
+
+    The interpreter is a link, which dangles once the host's Python is removed.
+    """
     return _COMPLETE in records.names_in(folder) and (folder / "bin/python").exists()
 
 
@@ -152,6 +161,8 @@ def _locked(path: Path, say: Callable[[str], None]) -> Iterator[int]:
 
 @dataclass(frozen=True)
 class _Builder:
+    """One build of an environment, which runs while its lock is held."""
+
     folder: Path
     python: str
     facts: Any
@@ -202,7 +213,7 @@ class _Builder:
             self.run("Installing with pip", *self.pip(), *files)
             return
         flags = ["--python", self.interpreter, "--compile-bytecode"]
-        # uv passes over these lines of pip's format, and takes them as flags.
+        # uv ignores these lines in a requirements file, so they are given to it as flags.
         for line in recipe.files[REQUIREMENTS].splitlines():
             if line == "--pre":
                 flags.append("--prerelease=allow")
@@ -214,7 +225,7 @@ class _Builder:
         self.run("Installing with uv", uv, "pip", "install", *flags, *files)
 
     def pip(self) -> list[str]:
-        """The start of a command that installs into the environment."""
+        """Return the start of a pip command that installs into the environment."""
         install = ["install", "--no-input", "--disable-pip-version-check", "--progress-bar=off"]
         if _numbers(self.facts["pip"]) >= [22, 3]:
             return [self.python, "-m", "pip", "--python", self.interpreter, *install]
@@ -236,14 +247,21 @@ class _Builder:
 
 
 def _find_uv() -> str | None:
-    """A login that is not interactive often lacks the folders that uv installs itself in."""
+    """Return the path of uv, or None.
+
+    The folders that uv installs itself in are searched too, because a login that is not interactive
+    often lacks them on its PATH.
+    """
     usual = map(os.path.expanduser, ("~/.local/bin", "~/.cargo/bin"))
     found = shutil.which("uv", path=os.pathsep.join([*os.get_exec_path(), *usual]))
     return found and os.path.abspath(found)
 
 
 def _run(command: list[str], doing: str, say: Callable[[str], None], **options: Any) -> list[str]:
-    """The last lines of a command that succeeded. In its own session it cannot prompt."""
+    """Run a command and return its last lines, or raise BuildError if it fails.
+
+    It runs in a session of its own, so that it cannot prompt.
+    """
     try:
         child = subprocess.Popen(
             command,

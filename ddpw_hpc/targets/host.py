@@ -24,12 +24,15 @@ from .protocol import Report, never_arrived
 
 
 def spans(job: JobFolder) -> bool:
-    """For a job on plain hosts: whether it has a node on each of several."""
+    """Whether a job on plain hosts has a node on each of several hosts."""
     return job.platform.n_nodes > 1
 
 
 def final_end(launch: Launch, end: End) -> End | None:
-    """A lost host may come back days later, so only `retry` starts the job there again."""
+    """Return the end of the launch after an attempt's `end`, or None if another attempt is due.
+
+    A lost host may come back days later, so the job starts there again only if it sets `retry`.
+    """
     platform = launch.job.platform
     if end.reason == "worker_lost" and platform.retry is None:
         return dataclasses.replace(end, note=f"`ddpw retry {launch.job.id}` continues it.")
@@ -37,6 +40,8 @@ def final_end(launch: Launch, end: End) -> End | None:
 
 
 class Host(Local):
+    """The target for a plain host, which runs on that host."""
+
     probed_as = HOST
 
     def check(self, platform: Platform) -> None:
@@ -47,7 +52,7 @@ class Host(Local):
             self.write_script(launch)
             return
         super().start(launch)
-        # The next placement should find this job's devices taken.
+        # Wait briefly, so that the next placement finds this job's devices taken.
         deadline = time.monotonic() + 2
         while time.monotonic() < deadline and not launch.job.platform.after:
             if launch.latest_attempts() or {supervisor.WAITING, "end.json"} & {*launch.names()}:
@@ -55,7 +60,7 @@ class Host(Local):
             time.sleep(0.01)
 
     def resume(self, launch: Launch) -> None:
-        """Start a job again that a lost host has stalled."""
+        """Start a new supervisor for a job that stalled when its host was lost."""
         self._replace(launch, steps.command(launch, "supervise"))
 
     def _replace(self, launch: Launch, command: list[str], fds: Sequence[int] = ()) -> None:
@@ -65,7 +70,10 @@ class Host(Local):
     def start_node(
         self, launch: Launch, slots: Slots, attempt: int, hosts: list[str], first: list[str]
     ) -> list[str]:
-        """Start this host's node. `first` is what this returned there: a port, then addresses."""
+        """Start this host's node, and return the first node's port followed by its addresses.
+
+        `first` is empty on the first host. The other hosts are given what the first returned.
+        """
         listener = None if first else rendezvous.reserve_port(None, listen=True, public=True)
         if listener:
             own = rendezvous.own_addresses(launch.job.manifest.site)
@@ -100,7 +108,11 @@ class Host(Local):
         return Report(report.state, note.text) if note else report
 
     def _poll_node(self, launch: Launch, process: Process | None) -> Report:
-        """Only the caller, who sees every host, can tell that such a job has ended."""
+        """Report this host's node as running or pending, and record it if the node was lost.
+
+        It never reports an end: only the caller, which sees every host, can tell that a job on
+        several hosts has ended.
+        """
         if process and self.holds(launch):
             return Report(State.RUNNING)
         last, part = launch.last_attempt(), launch.job.manifest.part

@@ -1,4 +1,4 @@
-"""This machine."""
+"""The target that runs jobs on this machine."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _reap() -> None:
 @atexit.register
 def _disown() -> None:
     for child in _children:
-        child.returncode = 0  # It is meant to outlive us, which Popen would warn of.
+        child.returncode = 0  # This stops Popen warning of a child that is meant to outlive us.
 
 
 def _refusal(platform: Platform) -> str | None:
@@ -85,6 +85,8 @@ def _memory() -> int:
 
 
 class Local(DirectTarget):
+    """The target for this machine, where a supervisor process runs each launch."""
+
     probed_as = LOCAL
     """The kind that this target's probes report."""
 
@@ -114,7 +116,7 @@ class Local(DirectTarget):
         return max(1, min(wanted or _DEFAULT_PARALLELISM, fitting))
 
     def write_script(self, launch: Launch) -> None:
-        """The supervisor starts agents through it, if there is one."""
+        """Write the script that starts the agents, if the job sets `setup` or `interpreter`."""
         if launch.job.platform.setup or launch.job.platform.interpreter:
             scripts.save(launch, scripts.render(launch, "local", "agent"))
 
@@ -128,6 +130,7 @@ class Local(DirectTarget):
         launch.adopt(Handle(process=self.spawn(launch, steps.command(launch, "supervise"))))
 
     def spawn(self, launch: Launch, command: list[str], pass_fds: Sequence[int] = ()) -> Process:
+        """Start a process in its own session, with its output going to the launch's log."""
         with records.writing(launch.log), open(launch.log, "ab") as log:
             process = subprocess.Popen(
                 command,

@@ -16,12 +16,14 @@ from ..spec.platform import Platform
 
 @dataclass(frozen=True)
 class Node:
+    """One node of a cluster, with what it has and what is free."""
+
     name: str
     cpus: int
     memory: float
-    """In GiB."""
+    """Its memory in GiB."""
     gpus: dict[str, int] = field(default_factory=dict)
-    """By type; the empty name for GPUs that have none."""
+    """The number of its GPUs by type. Those without a type are under the empty name."""
     features: frozenset[str] = frozenset()
     free_cpus: int = 0
     free_gpus: dict[str, int] = field(default_factory=dict)
@@ -32,6 +34,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Partition:
+    """A Slurm partition, with its nodes and its limits."""
+
     name: str
     nodes: list[Node]
     is_default: bool = False
@@ -40,7 +44,7 @@ class Partition:
     max_minutes: float | None = None
     max_nodes: int | None = None
     accounts: list[str] | None = None
-    """Those that may use it; None for all."""
+    """The accounts that may use it, or None if all may."""
 
     def gpus(self, *, free: bool = False) -> Counter[str]:
         totals: Counter[str] = Counter()
@@ -51,22 +55,24 @@ class Partition:
 
 @dataclass(frozen=True)
 class Probe:
+    """A target's report of what it has and how much of that is free."""
+
     kind: str
     """`local`, `host` or `slurm`."""
     host: str = ""
     python: str = ""
-    """The version that would run the job; empty if that was not asked, and is not evident."""
+    """The Python version that would run the job. It is empty if that was not found out."""
     frameworks: dict[str, str] = field(default_factory=dict)
-    """Versions by name; empty text for a library that has no metadata."""
+    """The libraries' versions by name. A library without metadata has an empty version."""
     cpus: int = 0
     free_cpus: int = 0
     memory_gb: float = 0
     gpus: list[Gpu] = field(default_factory=list)
-    """These four are the machine's own, and stay empty for a cluster."""
+    """The machine's GPUs. For a cluster, this and the three fields above stay empty."""
     partitions: list[Partition] = field(default_factory=list)
     error: str | None = None
     boot: str = ""
-    """Tells apart machines that have the same host name."""
+    """The kernel's boot id, which tells apart machines that have the same host name."""
 
     @staticmethod
     def failed(kind: str, why: str) -> Probe:
@@ -98,7 +104,7 @@ def in_container(kind: str, platform: Platform) -> bool:
 
 
 def free(probe: Probe) -> str:
-    """Such as `2/4 A100, 30/32 CPUs`. Empty for a target that could not be looked at."""
+    """Describe what is free, as in `2/4 A100, 30/32 CPUs`. It is empty if nothing was found."""
     spare: Counter[str] = Counter()
     total: Counter[str] = Counter()
     # A node may be in several partitions.

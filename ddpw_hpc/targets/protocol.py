@@ -1,4 +1,4 @@
-"""What a target has to do."""
+"""The protocols that targets implement, and the helpers that they share."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from ..store.trials import Trials
 if TYPE_CHECKING:
     from .probe import Probe
 
-# How long a submission that its caller started may still be on its way.
+# The seconds for which a submission may still reach its target: if its caller is known to have
+# died, and otherwise.
 _IN_FLIGHT = 20.0
 _IN_FLIGHT_ELSEWHERE = 600.0
 _MOST_WORKERS = 1000  # Slurm's default MaxArraySize is 1001.
@@ -27,12 +28,14 @@ _MOST_WORKERS = 1000  # Slurm's default MaxArraySize is 1001.
 
 @dataclass(frozen=True)
 class Report:
+    """A target's answer about the state of a launch."""
+
     state: State
     detail: str = ""
     """In plain words: why the job waits, or why its state is unknown."""
     end: End | None = None
     stalled: bool = False
-    """Another attempt is due, and a caller has to start it."""
+    """Whether another attempt is due, which a caller has to start."""
 
     @staticmethod
     def of(end: End) -> Report:
@@ -51,17 +54,19 @@ class Check:
 
 
 class Target(Protocol):
+    """What every target does: check, start, poll and stop jobs."""
+
     def check(self, platform: Platform) -> None:
         """Raise UnschedulableError if the job cannot run here. Nothing is stored yet."""
 
     def parallelism(self, platform: Platform, wanted: int | None) -> int:
-        """How many trials may run at once: `wanted`, if that is given and possible."""
+        """Return how many trials may run at once: `wanted`, if that is given and possible."""
 
     def start(self, launch: Launch) -> None:
         """Start the job or queue it. If this raises, nothing of it runs."""
 
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
-        """The state of a job with no recorded end, and the end of one that cannot record it.
+        """Report the state of a job with no recorded end, with its end if it cannot record one.
 
         Without `fresh`, a recent answer of the scheduler will do.
         """
@@ -74,7 +79,7 @@ class Target(Protocol):
 
 
 class DirectTarget(Target, Protocol):
-    """A target that this machine reaches without SSH. Behind SSH, the far end calls the same."""
+    """A target that this machine reaches without SSH. Behind SSH, the far end uses one too."""
 
     def probe(self, platform: Platform, *, software: bool) -> Probe:
         """Report what the target has, and with `software` also its Python and libraries."""
@@ -102,12 +107,16 @@ class BatchTarget(DirectTarget, Protocol):
 
 
 def state_by_folder(launch: Launch) -> State:
+    """Return RUNNING if the launch's folder shows an attempt under way, and otherwise PENDING."""
     under_way = any("end.json" not in attempt.names() for attempt in launch.latest_attempts())
     return State.RUNNING if under_way else State.PENDING
 
 
 def never_arrived(launch: Launch) -> End | None:
-    """The end of a job that its target does not know, once its submission cannot be under way."""
+    """Return a failed end for a job that its target does not know.
+
+    Return None instead while the submission may still be on its way.
+    """
     caller, age = launch.submission.caller, time.time() - launch.submission.created
     gone = caller.host == processes.host() and not processes.is_alive(caller)
     if age < (_IN_FLIGHT if gone else _IN_FLIGHT_ELSEWHERE):
@@ -119,7 +128,10 @@ def never_arrived(launch: Launch) -> End | None:
 
 
 def workers_needed(launch: Launch) -> int:
-    """For a sweep: one for each trial that is left to do, up to its parallelism if they pack."""
+    """Return how many workers a sweep needs: one for each trial that is left to do.
+
+    If a worker runs many trials, the number is at most the sweep's parallelism.
+    """
     plan = launch.job.manifest.sweep
     left = sum(
         1 for _ in itertools.islice(Trials(launch.job, launch.number).incomplete(), _MOST_WORKERS)

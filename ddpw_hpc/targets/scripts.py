@@ -18,9 +18,9 @@ from ..store import records, runtime
 from ..store.folder import Launch
 
 _PARTS = ("environment", "local")
-"""Shipped files that are no batch script of their own."""
+"""The shipped templates that are not batch scripts, and so cannot be chosen by name."""
 _SUFFIX = ".sh.j2"
-# A line without these is a whole command, which spares asking bash.
+# A line without any of these is a whole command, so bash need not be asked.
 _MAY_CONTINUE = re.compile(
     r"""["'`(){}|&<\\]|\b(if|then|else|elif|fi|for|while|until|do|done|case|esac)\b|\[\[|;"""
 )
@@ -30,12 +30,12 @@ class Shell(str):
     """Text that is shell code already, and is not to be quoted."""
 
     def __html__(self) -> str:
-        """How Jinja tells safe text, such as a block's `super()`, from a value."""
+        """Return the text. Jinja knows safe text, such as a block's `super()`, by this method."""
         return self
 
 
 def quote(value: object) -> Shell:
-    """One word for bash; several for a list."""
+    """Quote a value as one word for bash, or a list as several. Shell code is left as it is."""
     if isinstance(value, str) and hasattr(value, "__html__"):
         return Shell(value)
     if isinstance(value, list | tuple):
@@ -54,7 +54,10 @@ def _is_whole(command: str) -> bool:
 
 
 def split_commands(text: str) -> tuple[list[str], str]:
-    """Whole commands, which may span several lines; and the rest, if bash cannot parse it."""
+    """Return the whole commands in `text`, and any remainder that bash cannot parse.
+
+    A command may span several lines.
+    """
     commands, pending = [], ""
     for line in text.split("\n"):
         if pending or (line.strip() and not line.lstrip().startswith("#")):
@@ -73,7 +76,7 @@ def setup_commands(entries: Iterable[str]) -> list[str]:
 
 
 def shipped() -> dict[str, Path]:
-    """The templates that can be chosen by name."""
+    """Return the templates that can be chosen by name."""
     found = {
         path.name.removesuffix(_SUFFIX): path
         for path in sorted(runtime.templates_folder().glob(f"*{_SUFFIX}"))
@@ -82,7 +85,7 @@ def shipped() -> dict[str, Path]:
 
 
 def purpose(template: Path) -> str:
-    """The comment that a template starts with."""
+    """Return the comment that a template starts with."""
     return template.read_text().partition("#}")[0].removeprefix("{#").strip()
 
 
@@ -119,7 +122,7 @@ def _engine(beside: Path) -> Any:
 
 
 def render(launch: Launch, template: str, agent_step: str, **variables: Any) -> str:
-    """`template` is one of ours by name, or a file."""
+    """Render a launch's script from `template`, which is a shipped template's name or a file."""
     import jinja2
 
     platform, manifest = launch.job.platform, launch.job.manifest
@@ -158,7 +161,10 @@ def render(launch: Launch, template: str, agent_step: str, **variables: Any) -> 
 
 
 def _located(error: Exception, template: Path) -> PlatformError:
-    """Jinja puts a template's own lines into the traceback."""
+    """Return a PlatformError that says where in a template `error` arose.
+
+    The line comes from the traceback, into which Jinja puts a template's own lines.
+    """
     frames = [
         f for f in traceback.extract_tb(error.__traceback__) if not f.filename.endswith(".py")
     ]

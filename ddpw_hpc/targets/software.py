@@ -25,7 +25,7 @@ from .scripts import quote, setup_commands
 COMMON = ("torch", "jax", "tensorflow", "mlx", "lightning", "keras", "transformers", "numpy")
 _TIMEOUT = 120
 
-# Any Python 3 can run this, so that one that is too old is named as such.
+# Any Python 3 can run this, so that an interpreter that is too old can be reported as too old.
 _INQUIRY = r"""
 import sys
 sys.path[:] = [folder for folder in sys.path if folder]
@@ -83,7 +83,7 @@ def _script(platform: Platform, folder: Path) -> str:
 
 
 def _run(script: Path) -> bool:
-    """Whether it ended in time. What it leaves running is ended either way."""
+    """Run a script, and return whether it ended in time. Whatever it leaves running is killed."""
     process = subprocess.Popen(
         ["bash", script],
         stdin=subprocess.DEVNULL,
@@ -103,7 +103,10 @@ def _run(script: Path) -> bool:
 
 
 def versions(platform: Platform) -> tuple[str, dict[str, str]]:
-    """Python's, and those of the libraries that it has: "" for one without metadata."""
+    """Return the version of the job's Python, and the versions of its libraries by name.
+
+    A library without metadata has an empty version.
+    """
     with tempfile.TemporaryDirectory(prefix="ddpw-probe-") as name:
         folder = Path(name)
         for file in ("step", "log", "answer"):

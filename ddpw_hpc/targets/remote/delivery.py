@@ -28,7 +28,10 @@ _CHUNK = 1 << 18
 
 
 def _travelling(code: Code, cwd: str) -> Code:
-    """The far end cannot resolve this machine's links, and has nothing from outside the project."""
+    """Return `code` as the far end needs it, with its paths resolved to lie within the project.
+
+    The far end cannot resolve this machine's links, and has nothing from outside the project.
+    """
     root = Path(code.root or "/nowhere")
 
     def within(path: str) -> str | None:
@@ -64,7 +67,7 @@ def _parents(job: JobFolder, place: Place) -> list[dict[str, Any]]:
 
 
 def manifest_for(job: JobFolder, place: Place) -> Manifest:
-    """The far end fills in its own paths."""
+    """Return the manifest to send to a place. The far end fills in its own paths."""
     own, platform = job.manifest, dict(place.platform)
     if sent := secrets_here(job, place):
         platform["secrets"] = platform["secrets"] | {name: f"env://{name}" for name in sent}
@@ -80,7 +83,7 @@ def manifest_for(job: JobFolder, place: Place) -> Manifest:
 
 
 def templates(name: str | None, cwd: str) -> dict[str, str]:
-    """The user's own template, first, and those beside it that it may extend."""
+    """Return the user's template, followed by those beside it that it may extend, by file name."""
     if not name or name in scripts.shipped():
         return {}
     path = Path(cwd, os.path.expanduser(name))
@@ -91,7 +94,10 @@ def templates(name: str | None, cwd: str) -> dict[str, str]:
 
 
 def deliver(job: JobFolder, place: Place) -> None:
-    """In two round trips. One that was cut off goes on with the files that had not arrived."""
+    """Send a job to a place, normally in two round trips.
+
+    A delivery that was cut off continues with the files that had not arrived.
+    """
     session, code = session_of(place), job.manifest.code
     listing = snapshots.listing_of(Path(code.snapshot)) if code.snapshot else ({}, {})
     if listing is None:
@@ -141,7 +147,10 @@ def _contents(job: JobFolder, files: dict[str, str], missing: set[str]) -> Itera
 
 
 def _earlier_work(job: JobFolder) -> Iterator[str]:
-    """A retry on a new box goes on from what was fetched from the old one."""
+    """Yield the names of a rented job's checkpoints and trial records.
+
+    A retry on a new box continues from these files, which were fetched from the old one.
+    """
     found = (
         (*job.checkpoints.rglob("*"), *job.path.glob("trials/*/*.json")) if job.kind.rented else ()
     )

@@ -39,9 +39,11 @@ class Observation:
 
 @dataclass
 class _Watch:
+    """What this process remembers of one launch between two looks."""
+
     observations: list[Observation] = field(default_factory=list)
     kinds: frozenset[str] = frozenset()
-    """What the last look brought along."""
+    """The kinds of files that the last look fetched."""
     stale_at: float = 0
     unread: bool = False
     following: bool = False
@@ -51,12 +53,13 @@ _watches: defaultdict[Path, _Watch] = defaultdict(_Watch)
 
 
 def forget(launch: Launch) -> None:
-    """After acting on a job, what was seen of it is out of date."""
+    """Mark the last observations as out of date. Call this after acting on a job."""
     watch = _watches[launch.path]
     watch.stale_at, watch.unread = 0, False
 
 
 def observations(launch: Launch, *, fresh: bool) -> list[Observation]:
+    """Return what each machine says of a launch, asking again if the last look is stale."""
     watch = _watches[launch.path]
     if not watch.unread and time.monotonic() >= watch.stale_at:
         look([launch], fresh=fresh)
@@ -65,7 +68,7 @@ def observations(launch: Launch, *, fresh: bool) -> list[Observation]:
 
 
 def look_ahead(jobs: Iterable[JobFolder], *, fresh: bool) -> None:
-    """Look at all these jobs at once, for the polls that are about to follow."""
+    """Look at all these jobs at once, so that the polls that follow need no round trip."""
     launches = [job.current() for job in jobs]
     due = [one for one in launches if not one.end() and not _watches[one.path].unread]
     look([one for one in due if time.monotonic() >= _watches[one.path].stale_at], fresh=fresh)
@@ -80,7 +83,11 @@ def last_observations(launch: Launch) -> list[Observation]:
 def look(
     launches: list[Launch], *, fresh: bool, kinds: Iterable[str] = ()
 ) -> dict[Path, list[Observation]]:
-    """By launch. Another thread's look may bring other kinds of files than this one."""
+    """Update the mirrors of these launches, and return the observations by launch folder.
+
+    They are returned before the locks are released, because another thread's look may fetch other
+    kinds of files than this one.
+    """
     with ExitStack() as stack:  # So that an older record cannot overtake a newer one.
         for path in sorted({launch.job.path for launch in launches}):
             stack.enter_context(mirror.locked(path, "mirror"))
@@ -150,12 +157,12 @@ def _observation(place: Place, answer: dict[str, Any] | DdpwError | None) -> Obs
 
 
 def follow(launch: Launch) -> None:
-    """From now on, each look brings the logs along."""
+    """Make every later look at this launch fetch its logs too."""
     _watches[launch.path].following = True
 
 
 def bring(launch: Launch, kind: str) -> DdpwError | None:
-    """Have these files here as they are there now. Returns why not, if that cannot be done."""
+    """Update the mirror's files of one kind. Return None, or the error that prevents it."""
     for place in launch.job.places():
         if (retired := launch.retired(place)) and kind in retired.lost:
             return DdpwError(f"{retired.why} What had arrived is in {launch.job.path}.")

@@ -23,6 +23,7 @@ _refusals: dict[Path, tuple[float, str]] = {}
 
 
 def poll(launch: Launch, observations: list[Observation]) -> Report:
+    """Report on the job from its hosts' observations, judging or starting an attempt if due."""
     silent = next((observation.report for observation in observations if observation.error), None)
     if stopped := next(
         (observation.report for observation in observations if observation.report.end), None
@@ -33,7 +34,7 @@ def poll(launch: Launch, observations: list[Observation]) -> Report:
     if last := launch.last_attempt():
         evidence = verdict.gather(launch.job, launch, last)
         is_told = evidence.interruption or any(done.failures for done in evidence.done.values())
-        if silent and not is_told and not last.end():  # It holds some of the results.
+        if silent and not is_told and not last.end():  # The silent host has some of the results.
             return silent
         if final := host.final_end(launch, last.end() or last.conclude(verdict.judge(evidence))):
             end = dataclasses.asdict(final)
@@ -44,7 +45,7 @@ def poll(launch: Launch, observations: list[Observation]) -> Report:
 
 
 def start_attempt(launch: Launch) -> Report:
-    """On all hosts or on none."""
+    """Start the next attempt on all hosts, or on none if one of them is busy."""
     when, why = _refusals.get(launch.path, (0.0, ""))
     if time.monotonic() >= when:
         with mirror.locked(launch.job.path, "start"):
@@ -60,7 +61,10 @@ def start_attempt(launch: Launch) -> Report:
 
 
 def _take_all(launch: Launch) -> str:
-    """Returns why not, if a host is busy. A reservation ends with its connection."""
+    """Reserve every host and start its node. Return "", or the reason if a host is busy.
+
+    A reservation ends when its connection closes.
+    """
     job, places, token = launch.job, launch.job.places(), os.urandom(16).hex()
     orders = {"launch": launch.number, "attempt": attempts.next_number(launch, launch)}
     try:

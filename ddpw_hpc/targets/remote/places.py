@@ -22,7 +22,7 @@ def session_of(place: Place) -> Session:
 
 
 def reference(job: JobFolder, place: Place) -> dict[str, Any]:
-    """How the far end finds the job."""
+    """Return the name and job store by which the far end finds the job."""
     name = f"{job.id}.{place.part.index}" if place.part else job.id
     return {"name": name, "root": place.site.job_root}
 
@@ -32,11 +32,12 @@ def ask(job: JobFolder, place: Place, operation: str, /, **arguments: Any) -> An
 
 
 def on_each(places: Iterable[Place], work: Callable[[Place], T]) -> list[T | DdpwError]:
+    """Run `work` for all places at once, and return each one's result or error."""
     return side_by_side(partial(work, place) for place in places)
 
 
 def on_all(places: Iterable[Place], work: Callable[[Place], T]) -> list[T]:
-    """Raises the first error, once all have had their turn."""
+    """Run `work` for all places at once. When all have finished, raise the first error, if any."""
     outcomes = on_each(places, work)
     for outcome in outcomes:
         if isinstance(outcome, DdpwError):
@@ -45,7 +46,7 @@ def on_all(places: Iterable[Place], work: Callable[[Place], T]) -> list[T]:
 
 
 def secrets_here(job: JobFolder, place: Place) -> dict[str, str]:
-    """The values that this machine has. The others are looked up where the job runs."""
+    """Return the job's secrets that this machine has. The rest are looked up where the job runs."""
     found: dict[str, str] = {}
     for name, where in Platform(**place.platform).secrets.items():
         try:

@@ -27,8 +27,10 @@ def _spans(launch: Launch) -> bool:
 
 
 class Remote(Target):
+    """The target of a job that is away. It forwards each operation to the job's machines."""
+
     def check(self, platform: Platform) -> None:
-        """Placement has, and the far end does again."""
+        """Do nothing, because placement has checked the job and the far end checks it again."""
 
     def parallelism(self, platform: Platform, wanted: int | None) -> int:
         return wanted or 1
@@ -69,7 +71,10 @@ class Remote(Target):
         return Report(state, " ".join(dict.fromkeys(r.detail for r in going if r.detail)))
 
     def _attend(self, launch: Launch, observation: Observation) -> Report:
-        """Do for one machine what only a caller can."""
+        """Return one machine's report, after doing what only a caller can do for it.
+
+        That is to start a job that has stalled or never arrived, or to fail one that is missing.
+        """
         is_ours = processes.is_this_process(launch.submission.caller)
         if observation.report.stalled or (
             not observation.present and is_ours and not launch.handle()
@@ -89,7 +94,11 @@ class Remote(Target):
         return observation.report
 
     def cancel(self, launch: Launch, end: End) -> bool:
-        """The far end's record is the one that counts. Raises if a machine cannot be reached."""
+        """Cancel the job on every machine, and return whether it ended as cancelled.
+
+        The far end's record is the one that counts. UnreachableError is raised if a machine cannot
+        be reached.
+        """
         why = end.failure.message if end.failure else ""
         try:
             taken = on_all(
@@ -127,7 +136,7 @@ def _start(launch: Launch, place: Place) -> object:
 
 
 def _unfinished(launch: Launch, ends: list[End]) -> End:
-    """Every host is done, and one has left work undone."""
+    """Return the end of a job whose hosts have all ended, although one has left work undone."""
     worst = max(
         ends, key=lambda end: (bool(end.failure and end.failure.kind != "trials"), end.time)
     )

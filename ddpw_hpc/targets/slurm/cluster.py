@@ -27,7 +27,7 @@ _USABLE = ("idle", "mixed", "allocated", "completing", "planned")
 
 
 def _gpus(text: str) -> dict[str, int]:
-    """From `gpu:a100:4(S:0-1),shard:8`, `gpu:2` or `gpu:(null):1(IDX:0)`."""
+    """Count GPUs by type in `gpu:a100:4(S:0-1),shard:8`, `gpu:2` or `gpu:(null):1(IDX:0)`."""
     found: Counter[str] = Counter()
     for item in re.sub(r"\([^)]*\)", "", text).split(","):
         name, *parts = item.replace(":no_consume", "").split(":")
@@ -37,7 +37,7 @@ def _gpus(text: str) -> dict[str, int]:
 
 
 def parse_nodes(text: str) -> dict[str, list[Node]]:
-    """By partition."""
+    """Return the nodes in sinfo's output, by partition."""
     nodes: dict[str, list[Node]] = {}
     for line in text.split("\n"):
         fields = [part.strip() for part in line.split("|")]
@@ -63,7 +63,7 @@ def parse_nodes(text: str) -> dict[str, list[Node]]:
 
 
 def minutes_in(text: str) -> float | None:
-    """None for UNLIMITED and the like."""
+    """Return a Slurm time limit in minutes, or None for UNLIMITED and the like."""
     try:
         return parse_seconds(text) / 60
     except ValueError:
@@ -109,7 +109,7 @@ def probe() -> list[Partition]:
 
 
 def accounting(*arguments: str) -> list[list[str]]:
-    """Rows from sacctmgr; none on a cluster without accounting."""
+    """Return the rows of `sacctmgr show`. There are none on a cluster without accounting."""
     reply = queue.ask("sacctmgr", "--noheader", "--parsable2", "show", *arguments)
     return [line.split("|") for line in reply.out.splitlines()] if reply.ok else []
 

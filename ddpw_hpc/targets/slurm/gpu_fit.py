@@ -1,4 +1,4 @@
-"""Whether a cluster suits a job, down to the GPUs' memory and vendor, which Slurm does not know."""
+"""Whether a job fits a cluster, down to the GPUs' memory and vendor, which Slurm does not know."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from . import partition_fit, script
 from .partition_fit import Demand
 
 _UNTYPED = "untyped"
-"""In a target's `gpu_memory`, the GPUs that Slurm has no type for."""
+"""The key, in a target's `gpu_memory`, for the GPUs that Slurm has no type for."""
 _ONE_SIZE = {
     "t4": 16,
     "l4": 24,
@@ -33,6 +33,7 @@ _VENDORS = {
 
 
 def memory_of(kind: str, site: Site) -> float | None:
+    """Return the GiB of a GPU type, from the site or from the type's name, or None if unknown."""
     if (told := site.gpu_memory.get(kind or _UNTYPED)) is not None:
         return told
     name = re.sub("^(nvidia|tesla)[_-]", "", kind.lower())
@@ -61,7 +62,7 @@ def _objection(kind: str, platform: Platform, site: Site) -> str | None:
 
 
 def _options(platform: Platform, site: Site) -> tuple[dict[str, Any], bool]:
-    """Those of `script.options` that decide the fit, and whether `gpu_type` reaches Slurm."""
+    """Return the `script.options` that decide the fit, and whether `gpu_type` reaches Slurm."""
     extra = {option_name(k): v for k, v in platform.slurm_additional_parameters.items()}
     own = "gpu" in str(extra.get("gres")) or any(name.startswith("gpus") for name in extra)
     typed = not own and platform.gpu_request not in ("none", *site.omit)
@@ -86,7 +87,7 @@ def _line(text: str | None) -> str:
 def _able(
     demand: Demand, names: str, site: Site, partitions: list[Partition]
 ) -> list[Partition] | str:
-    """Of the partitions asked for, those that can run it; or why none can."""
+    """Return those of the partitions asked for that can run the job, or else why none can."""
     if names == "auto":
         barred = "it is preemptible, and the target does not set allow_preemptible"
         refusals = [
@@ -119,7 +120,7 @@ def _busy(demand: Demand, partitions: list[Partition]) -> str | None:
 def suit(
     platform: Platform, site: Site, partitions: list[Partition]
 ) -> tuple[Platform, str | None] | str:
-    """What to submit, and why it would have to wait; or why the cluster cannot run it."""
+    """Return what to submit and why it would have to wait, or else why it cannot run here."""
     if device_type(platform) == "mps":
         return "device='mps' needs a Mac with Apple silicon"
     chosen, typed = _options(platform, site)
@@ -137,7 +138,8 @@ def suit(
     objections = {kind: why for kind in every if (why := _objection(kind, platform, site))}
     if not objections:
         return platform, _busy(demand, able)
-    # Slurm has to be kept from the others: by a type, the smallest that will do, or by a partition.
+    # Keep Slurm from choosing unsuitable GPUs: ask for the smallest type that will do, or for a
+    # partition that has only suitable ones.
     ways: list[tuple[Platform, str | None]] = []
     reasons = list(objections.values())
     for kind in sorted(every, key=lambda kind: memory_of(kind, site) or 0):

@@ -43,13 +43,16 @@ def is_known(name: str) -> bool:
 
 
 def full_name(spelt: str) -> str:
-    """sbatch takes any prefix that only one option has."""
+    """Return the option that `spelt` abbreviates, or else `spelt` itself.
+
+    sbatch accepts any prefix that only one option has.
+    """
     longer = [name for name in _names() if name.startswith(spelt)]
     return longer[0] if len(longer) == 1 and not is_known(spelt) else spelt
 
 
 def warn_of_misspellings(keys: Iterable[str]) -> None:
-    """Only a warning: sites add options of their own."""
+    """Warn of keys that look like misspelt options. It is no error, because sites add options."""
     for key in keys:
         name = full_name(option_name(key))
         if not is_known(name) and (hint := did_you_mean(name, sorted(_names()), cutoff=0.75)):

@@ -1,4 +1,4 @@
-"""Comparing a request with a partition: the limit it passes, and the nearest request that fits."""
+"""Comparing a request with a partition: the limit it exceeds, and the nearest request that fits."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..probe import Node, Partition
 
 @dataclass(frozen=True)
 class Demand:
-    """What Slurm is really asked for: directives that the target omits count as nothing."""
+    """The resources that Slurm is really asked for, less the directives that the target omits."""
 
     nodes: int = 1
     gpus: int = 0
@@ -50,7 +50,10 @@ class Demand:
 
 
 def _has_features(node: Node, constraint: str | None) -> bool:
-    """For `a&b` and `a|b`. Counts, brackets and mixtures are Slurm's to judge."""
+    """Whether a node meets a constraint such as `a&b` or `a|b`.
+
+    A constraint with counts, brackets or mixed operators counts as met, and is left to Slurm.
+    """
     if not constraint or re.search(r"[*\[(!]|\|.*[&,]|[&,].*\|", constraint):
         return True
     return (any if "|" in constraint else all)(
@@ -72,7 +75,7 @@ def able_nodes(demand: Demand, partition: Partition) -> list[Node]:
 
 
 def free_nodes(demand: Demand, partition: Partition) -> int:
-    """How many of its nodes have the CPUs and GPUs to spare now."""
+    """Return how many of the partition's nodes have the CPUs and GPUs to spare at present."""
     return (partition.state == "UP") * sum(
         node.free_cpus >= max(demand.cpus, 1)
         and sum(n for kind, n in node.free_gpus.items() if demand.gpu_type in (None, kind))
@@ -86,6 +89,7 @@ def _names(nodes: list[Node]) -> str:
 
 
 def hardware_refusal(demand: Demand, partition: Partition) -> str | None:
+    """Return why the partition's nodes cannot meet the demand, or None if they can."""
     nodes = [node for node in partition.nodes if _has_features(node, demand.constraint)]
     if demand.constraint and not nodes:
         known = sorted({feature for node in partition.nodes for feature in node.features})
@@ -136,7 +140,7 @@ def _amount(name: str, number: float) -> str:
 
 
 def _nearest(demand: Demand, partition: Partition) -> str:
-    """Of the requests that fit, the one that keeps most of the GPUs, then memory, then CPUs."""
+    """Suggest the request that fits and keeps the most GPUs, then memory, then CPUs."""
     candidates = set()
     for node in {
         (n.cpus, n.memory, n.gpu_count(demand.gpu_type), n.features): n for n in partition.nodes
@@ -189,12 +193,15 @@ def _policy_refusal(demand: Demand, partition: Partition) -> str | None:
 
 
 def refusal(demand: Demand, partition: Partition) -> str | None:
-    """Why the partition can never run the request; None if nothing is seen to prevent it."""
+    """Return why the partition can never run the request, or None if nothing is seen to stop it."""
     return hardware_refusal(demand, partition) or _policy_refusal(demand, partition)
 
 
 def explain(demand: Demand, names: str | None, partitions: list[Partition]) -> str | None:
-    """For the partitions that were asked for, by name or by default."""
+    """Return why a partition that was asked for refuses the job, or None if none refuses it.
+
+    `names` lists the partitions, separated by commas. Without it, the default is checked.
+    """
     known = {partition.name: partition for partition in partitions}
     asked = names.split(",") if names else [p.name for p in partitions if p.is_default]
     fitting = [p.name for p in partitions if p.name not in asked and not refusal(demand, p)]

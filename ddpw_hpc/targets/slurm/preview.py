@@ -15,7 +15,7 @@ from . import script as batch
 
 
 def _imagined(manifest: Manifest) -> Launch:
-    """A launch that exists in memory only, to render or to ask about."""
+    """Return a launch that exists only in memory, to render a script for or to ask Slurm about."""
     job = store_for(manifest.site).job(manifest.id)
     vars(job)["manifest"] = manifest
     return job.launch(0)
@@ -27,7 +27,7 @@ def best_partition(manifest: Manifest) -> str:
 
 
 def script(manifest: Manifest, dependencies: Callable[[Launch], list[str]]) -> str:
-    """The batch script that would go to sbatch, but for the job's id."""
+    """Return the batch script that would go to sbatch. Only the job's id would differ."""
     fields = manifest.platform
     if fields.get("partition") == "auto":
         fields = fields | {"partition": best_partition(manifest)}
@@ -38,7 +38,7 @@ def script(manifest: Manifest, dependencies: Callable[[Launch], list[str]]) -> s
 
 
 def offers(manifest: Manifest) -> list[dict[str, Any]]:
-    """For each partition: when the job would start there, or why it would not."""
+    """Return a row for each partition, with when the job would start there or why it would not."""
     launch = _imagined(manifest)
     found = start_times.offers(launch.job.platform, batch.options(launch))
     best = start_times.best(found, manifest.site)

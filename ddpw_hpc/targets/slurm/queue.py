@@ -24,16 +24,20 @@ _TIMEOUT = 60.0
 
 @dataclass(frozen=True)
 class Answer:
+    """The parsed result of one squeue call."""
+
     asked: float
     """When the question was put."""
     received: float
     rows: list[Row]
     error: str | None = None
-    """Why there is no answer. That says nothing about any job."""
+    """Why squeue gave no answer. An error says nothing about the state of any job."""
 
 
 @dataclass(frozen=True)
 class _Said:
+    """The raw result of one squeue call, in the form in which processes share it on disk."""
+
     asked: float
     received: float
     text: str
@@ -50,7 +54,7 @@ def ask(*command: str) -> here.Reply:
 
 
 def own_cluster() -> str | None:
-    """The name of the cluster that commands reach by default; None while it does not answer."""
+    """Return the name of the cluster that commands reach by default, or None if it is silent."""
     with _lock:
         if not _own_cluster:
             config = ask("scontrol", "show", "config").out
@@ -59,14 +63,18 @@ def own_cluster() -> str | None:
 
 
 def route(cluster: str | None) -> list[str]:
-    """Clusters may share a home folder, and one's silence about another's job means nothing."""
+    """Return the option that sends a command to `cluster`, if that is not the default cluster.
+
+    Clusters may share a home folder, and one cluster knows nothing of another's jobs.
+    """
     return [f"--clusters={cluster}"] if cluster and cluster != own_cluster() else []
 
 
 def jobs(cluster: str | None, max_age: float, *, shared: bool = False) -> Answer:
-    """All of this user's jobs. Naming them would make squeue fail for one that it has forgotten.
+    """Return all of this user's jobs, from an answer that is less than `max_age` seconds old.
 
-    `shared`: a recent answer to another process of this user on this machine will do as well.
+    No job is named, because squeue would fail for one that Slurm has forgotten. With `shared`, an
+    answer given to another process of this user on this machine will do as well.
     """
     with _lock:
         answer = _answers.get(cluster)
@@ -104,7 +112,7 @@ def _shared(cluster: str | None, max_age: float) -> _Said:
 
 
 def history(cluster: str | None, job: str) -> list[Row]:
-    """For a job that has left squeue. Nothing on a cluster without accounting."""
+    """Return sacct's rows for a job that has left squeue. There are none without accounting."""
     layout = f"--format={states.SACCT_FORMAT}"
     reply = ask(
         "sacct",

@@ -25,8 +25,10 @@ _FOR_EVER = re.compile(
 _PER_USER = re.compile(r"QOSMax(GRES|Cpu|Memory|Node)PerUser")
 _PATIENCE = 1.0
 _TRUSTED_FOR = 3600.0
-"""For how long a request that passed is not checked again. The check can take a second."""
-"""Requests that Slurm has been seen to take up, so that a loop of submissions asks once."""
+"""The seconds for which a request that passed `check_accepted` is not checked again.
+
+The check can take a second, so a loop of submissions should make it only once.
+"""
 
 
 def _account(demand: Demand, said: str) -> str | None:
@@ -41,7 +43,7 @@ def _account(demand: Demand, said: str) -> str | None:
 
 
 def _qos_limit(demand: Demand, qos: str | None) -> str | None:
-    """A limit of the QOS that this job passes all by itself."""
+    """Describe a limit of the QOS that this job exceeds by itself, or an unknown QOS, if any."""
     rows = cluster.accounting("qos", "format=Name,MaxWall,MaxTRES,MaxTRESPerUser")
     names = [row[0] for row in rows]
     if qos and names and qos not in names:
@@ -72,7 +74,10 @@ def _qos_limit(demand: Demand, qos: str | None) -> str | None:
 
 
 def explained(platform: Platform, chosen: Mapping[str, Any], said: str) -> UnschedulableError:
-    """Slurm answers "not available" alike for too many GPUs, too many CPUs and too much memory."""
+    """Return the error for a job that sbatch refused, with the cause if that can be found.
+
+    Slurm answers "not available" alike for too many GPUs, too many CPUs and too much memory.
+    """
     demand, why = Demand.of(platform, chosen), None
     if "connect failure" not in said and "clusters" not in chosen:
         with suppress(DdpwError):
@@ -112,7 +117,7 @@ def check_accepted(launch: Launch, chosen: Mapping[str, Any]) -> None:
 
 
 def _waiting(launch: Launch, job: str) -> list[str] | None:
-    """The reason, partition and QOS of a job that is pending."""
+    """Return the reason, partition and QOS of a pending job, or None if it is not pending."""
     for last in (False, True):
         reply = queue.ask(
             "squeue", "--noheader", "--states=PENDING", f"--jobs={job}", "--format=%r|%P|%q"
@@ -129,6 +134,7 @@ def _waiting(launch: Launch, job: str) -> list[str] | None:
 
 
 def _never(demand: Demand, reason: str, partitions: str, qos: str) -> str | None:
+    """Return why a job that is pending for `reason` can never start, or None if it may."""
     if _PER_USER.match(reason):
         return _qos_limit(demand, qos)
     try:
@@ -143,7 +149,7 @@ def _never(demand: Demand, reason: str, partitions: str, qos: str) -> str | None
             if reason == "PartitionNodeLimit"
             else "it passes a limit of its partition, account or QOS."
         )
-    # Sites rewrite types and features on submission, so only sizes are held against the job.
+    # Sites rewrite types and features on submission, so only the sizes are checked.
     sizes = dataclasses.replace(demand, gpu_type=None, constraint=None)
     asked = [
         partition

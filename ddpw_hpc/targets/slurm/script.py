@@ -16,18 +16,23 @@ from ...spec.units import slurm_memory
 from ...store.folder import Launch
 from .. import scripts
 
-# What an allocation needs beyond `timeout_seconds`: imports, and a notice that does not come first.
+# The time that an allocation needs beyond `timeout_seconds`. It covers the imports, and keeps the
+# allocation's stop notice from coming before the task's own time limit.
 _MARGIN_SECONDS = 300
 
 
 def minutes(platform: Platform) -> int | None:
+    """Return the time limit to ask Slurm for, or None to leave it to the site."""
     if platform.timeout_min or not platform.timeout_seconds:
         return math.ceil(platform.timeout_min or 0) or None
     return math.ceil((platform.timeout_seconds + platform.stop_notice + _MARGIN_SECONDS) / 60)
 
 
 def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict[str, Any]:
-    """sbatch's options by long name. None leaves one to the site. `after` holds dependencies."""
+    """Return sbatch's options by long name, without those that are left to the site.
+
+    `after` holds the job's dependencies, in Slurm's syntax.
+    """
     platform, manifest = launch.job.platform, launch.job.manifest
     if any(character in str(launch.path) for character in "\\\n"):
         raise PlatformError(
@@ -69,7 +74,10 @@ def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict
 
 
 def _gpu_options(platform: Platform, extra: dict[str, Any]) -> dict[str, str]:
-    """Never --gpus-per-task, which would hide a node's other GPUs from NCCL."""
+    """Return the option that asks for GPUs, unless none is needed or the user gave one.
+
+    It is never --gpus-per-task, which would hide a node's other GPUs from NCCL.
+    """
     how, count = platform.gpu_request, platform.n_gpus_per_node
     own = "gpu" in str(extra.get("gres")) or any(name.startswith("gpus") for name in extra)
     if own or not count or how == "none":
@@ -103,7 +111,7 @@ def _renderer() -> Any:
 
 
 def directives(chosen: dict[str, Any]) -> str:
-    """The `#SBATCH` block, without submitit's own defaults."""
+    """Return the `#SBATCH` block, without submitit's own defaults."""
     # sbatch takes a backslash as an escape even between single quotes.
     escaped = {k: v.replace("\\", "\\\\") if isinstance(v, str) else v for k, v in chosen.items()}
     executor = _renderer()(folder="/")
@@ -149,7 +157,10 @@ def render(launch: Launch, chosen: dict[str, Any]) -> str:
 
 
 def render_step(launch: Launch, cpus: int | None) -> str:
-    """The same template as one step of an allocation, whose supervisor begins and finishes it."""
+    """Render the job's template as a job step in an existing allocation.
+
+    The supervisor begins and finishes each attempt there, so the script does neither.
+    """
     return "ddpw_given=$1; set --\n" + scripts.render(
         launch,
         launch.job.platform.template or "default",

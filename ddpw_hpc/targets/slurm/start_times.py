@@ -24,6 +24,8 @@ _SAME_TIME = 60
 
 @dataclass(frozen=True)
 class Offer:
+    """When the job would start on one partition, or why it cannot run there."""
+
     partition: Partition
     start: float | None = None
     reason: str | None = None
@@ -53,7 +55,11 @@ def _estimate(partition: Partition, chosen: Mapping[str, Any]) -> Offer:
 
 
 def best(found: list[Offer], site: Site) -> Offer | None:
-    """The earliest; among equals the safest: not preemptible, the default, the longest limit."""
+    """Return the partition's offer that starts first, or None if no offer is allowed.
+
+    A tie goes to the safest partition: one that is not preemptible, then the default, then the one
+    with the longest time limit.
+    """
     allowed = [
         o for o in found if o.start and (site.allow_preemptible or not o.partition.preemptible)
     ]
@@ -68,6 +74,7 @@ def _risk(offer: Offer) -> tuple[bool, bool, float]:
 
 
 def choose(platform: Platform, site: Site, chosen: Mapping[str, Any]) -> str:
+    """Return the name of the best partition, or raise UnschedulableError with each one's reason."""
     found = offers(platform, chosen)
     if offer := best(found, site):
         return offer.partition.name

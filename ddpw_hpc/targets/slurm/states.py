@@ -1,4 +1,4 @@
-"""Reading Slurm's answers. They are explicit text formats: `--json` changes between releases."""
+"""Parsing Slurm's answers. They use explicit text formats, as `--json` changes between releases."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class Row:
 
 
 def _exit(text: str) -> tuple[int, int]:
-    """`CODE:SIGNAL`; or, from an older squeue, a raw wait status."""
+    """Return the exit code and signal in `CODE:SIGNAL`, or in an older squeue's raw wait status."""
     match = re.fullmatch(r"([0-9]{1,10})(?::([0-9]{1,3}))?", text)
     if not match:
         return 0, 0
@@ -112,12 +112,12 @@ def _exit(text: str) -> tuple[int, int]:
 
 
 def _state(text: str) -> str:
-    """`CANCELLED by 1000`, and a truncated `CANCELLED+`, are `CANCELLED`."""
+    """Return the bare state: `CANCELLED` for `CANCELLED by 1000` or a truncated `CANCELLED+`."""
     return text.partition(" ")[0].rstrip("+")
 
 
 def parse_squeue(text: str) -> list[Row]:
-    """Lines that are not rows, such as `CLUSTER: name` or a site's banner, are passed over."""
+    """Return the rows in squeue's output, skipping lines such as `CLUSTER: name` or a banner."""
     rows = []
     for line in text.split("\n"):
         fields = [field.strip() for field in line.strip().removesuffix("|").split("|", 6)]
@@ -139,7 +139,7 @@ def parse_sacct(text: str) -> list[Row]:
 
 
 def parse_submission(text: str) -> tuple[str, str | None] | None:
-    """The id and cluster that `sbatch --parsable` printed, amid whatever site plugins add."""
+    """Return the id and cluster that `sbatch --parsable` printed, ignoring site plugins' output."""
     found = re.findall(
         r"^(?:Submitted batch job )?([0-9]+)(?:;(\S+)| on cluster (\S+))?\s*$", text, re.M
     )

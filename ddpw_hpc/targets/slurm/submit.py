@@ -28,11 +28,15 @@ _NEVER_INHERITED = {"ARRAY_INX", "ERROR", "WAIT", "GPUS_PER_TASK"}
 
 
 class Refused(Exception):
-    """sbatch did not accept the job. The message is its own."""
+    """sbatch did not accept the job. The message is what sbatch said."""
 
 
 def sbatch_environment(inherited: Mapping[str, str], chosen: Mapping[str, Any]) -> dict[str, str]:
-    """Less what a surrounding job, or the user's defaults, would do to this one."""
+    """Return the environment in which to run sbatch.
+
+    It lacks the variables by which a surrounding job, or the user's defaults, would change this
+    job.
+    """
     ours = {_VARIABLE_OF.get(name, name.upper().replace("-", "_")) for name in chosen}
     if {"gpus-per-node", "gpus", "gres"} & chosen.keys():
         ours |= {"GPUS", "GRES", "GPUS_PER_NODE"}
@@ -54,7 +58,10 @@ def sbatch_environment(inherited: Mapping[str, str], chosen: Mapping[str, Any]) 
 
 
 def find(launch: Launch, answer: queue.Answer) -> Handle | None:
-    """A job's marker is the path of its script, which Slurm keeps and no site has a use for."""
+    """Look for a launch's job in squeue's answer, and record and return its handle if it has one.
+
+    The job is recognised by the path of its script, which Slurm keeps and no site has a use for.
+    """
     marker = os.path.join(launch.job.id, launch.path.name, launch.script.name)
     # squeue also lists a job that sbatch refused, as FAILED.
     ids = [row.id for row in answer.rows if row.command.endswith(marker) and row.state != "FAILED"]
@@ -63,6 +70,10 @@ def find(launch: Launch, answer: queue.Answer) -> Handle | None:
 
 
 def submit(launch: Launch, chosen: Mapping[str, Any]) -> None:
+    """Submit a launch's script and record its handle, or raise Refused.
+
+    If Slurm cannot say whether it has the job, warn and return without a handle.
+    """
     environment = sbatch_environment(os.environ, chosen)
     command = ["sbatch", "--parsable", str(launch.script)]
     for _ in range(_TRIES):

@@ -26,7 +26,7 @@ from ..protocol import BatchTarget, Check, Report, never_arrived, state_by_folde
 from . import cluster, option_names, queue, refusals, script, states, submit
 from .states import Row
 
-# The job folder tells of progress. Slurm is asked only for what the folder cannot show.
+# The job folder shows a job's progress. Slurm is asked only for what the folder cannot show.
 _LEAST_INTERVAL, _LONGEST_INTERVAL = 5.0, 60.0
 _FRESH = 1.0
 _CLOCK_SLACK = 2.0
@@ -48,7 +48,9 @@ def _partitions() -> dict[str, Any]:
 
 
 class Slurm(BatchTarget):
-    # The methods that submit nothing import their modules when called, which spares a submission.
+    """The target for a cluster whose commands are on this machine."""
+
+    # The methods that submit nothing import their modules late, so a submission need not load them.
 
     def probe(self, platform: Platform, *, software: bool) -> Probe:
         from ..software import completed_probe
@@ -94,7 +96,11 @@ class Slurm(BatchTarget):
         return wanted or _DEFAULT_PARALLELISM
 
     def start(self, launch: Launch) -> None:
-        """Fewer workers only take longer, so a limit on arrays or on queued jobs is no error."""
+        """Submit the job. If a sweep meets a limit on arrays or queued jobs, use fewer workers.
+
+        Such a limit is no error, because fewer workers only take longer. If even one is too many,
+        wait for another job to end.
+        """
         is_sweep, after = launch.job.manifest.sweep is not None, dependencies(launch)
         size, told = workers_needed(launch) if is_sweep else 1, False
         while True:
@@ -168,11 +174,12 @@ class Slurm(BatchTarget):
 
 
 def _telling(row: Row) -> tuple[bool, bool]:
-    """Of an array's rows, the one that says most about how the whole ended."""
+    """Return a sort key that is highest for the row that says most about how an array ended."""
     return row.state == "CANCELLED", row.state != "COMPLETED"
 
 
 def dependencies(launch: Launch) -> list[str]:
+    """Return Slurm's dependencies on those jobs in `after` that have not ended."""
     waiting = [parent.current() for parent in attempts.parents(launch) if parent.launches()]
     handles = [(parent, parent.handle()) for parent in waiting if not parent.end()]
     for parent, handle in handles:
@@ -185,7 +192,10 @@ def dependencies(launch: Launch) -> list[str]:
 
 
 def _plain_success(launch: Launch) -> End | None:
-    """No need to wait for srun, which cannot return while the controller is down."""
+    """Record and return the end of an attempt that all nodes finished undisturbed, or else None.
+
+    This does not wait for srun, which cannot return while the controller is down.
+    """
     attempt, platform = launch.last_attempt(), launch.job.platform
     if attempt and len(numbered(attempt.names(), "done", ".json")) == platform.n_nodes:
         evidence = verdict.gather(launch.job, launch, attempt)
@@ -206,7 +216,7 @@ def _live(launch: Launch, rows: list[Row], asked: float) -> Report:
 
 
 def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
-    """Slurm is done with a job that has not recorded its own end."""
+    """Return the end of a job that Slurm has finished with, but that recorded no end of its own."""
     if broken := attempts.broken_chain(launch):
         return broken
     platform, last = launch.job.platform, launch.last_attempt()
