@@ -18,7 +18,10 @@ from . import market, target, teardown
 
 
 def reap(home: Home) -> None:
-    """Each command that touches the cloud begins with this."""
+    """Check every open lease, and delete the boxes that were left behind or whose job has ended.
+
+    Each command that uses the cloud begins with this.
+    """
     leases = ledger.leases(home, only_open=True)
     for lease, error in zip(leases, side_by_side(partial(_reap, x) for x in leases), strict=True):
         if error:
@@ -39,6 +42,8 @@ def _reap(lease: Lease) -> None:
 
 @dataclass
 class Sweepings:
+    """What `kill_all` deleted, and what it could not delete or check."""
+
     deleted: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """Our boxes that may still be running, and why."""
@@ -58,6 +63,10 @@ class Sweepings:
 
 
 def kill_all(home: Home, credentials: Iterable[Credential], *, fetch: bool) -> Sweepings:
+    """Delete every box in the ledger, then search each account for any that were missed.
+
+    With `fetch`, a job's files are fetched once before its box is deleted.
+    """
     result, leases = Sweepings(), ledger.leases(home, only_open=True)
     errors = side_by_side(partial(_kill, lease, fetch) for lease in leases)
     for lease, error in zip(leases, errors, strict=True):
@@ -100,7 +109,10 @@ def _confirm(lease: Lease) -> None:
 def _sweep_account(
     home: Home, credential: Credential, known: dict[str, Lease], result: Sweepings
 ) -> None:
-    """An order that got no answer may have been carried out after its lease was closed."""
+    """Delete an account's boxes whose leases are closed, and note those that are not ours.
+
+    An order that got no answer may have been carried out after its lease was closed.
+    """
     provider = market.provider_of(credential, home)
     for box in provider.boxes():
         if box.name not in known:

@@ -22,6 +22,7 @@ _MOST_ABSENCES = 5
 
 
 def python_of(lease: Lease, platform: Platform) -> str | None:
+    """Return the interpreter to use on a box, or None if the default `python3` will do."""
     is_default_image = orders.options_of(lease).image is None
     return platform.interpreter or (orders.provider_of(lease).python if is_default_image else None)
 
@@ -38,7 +39,10 @@ def _address(lease: Lease, node: Endpoint) -> Address:
 
 
 def boot(lease: Lease, platform: Platform, deadline: float, check: Callable[[], None]) -> Box:
-    """`check` is called at each look, with the latest rate on record, and may raise."""
+    """Wait until a box is ready and return it. Raise ProviderError if it fails or is too late.
+
+    `check` is called after each look, once the latest rate is on record. It may raise.
+    """
     credential, absences, waiting_for = lease.intent.credential, 0, "it was never looked at"
     while time.time() < deadline:
         try:
@@ -66,10 +70,13 @@ def boot(lease: Lease, platform: Platform, deadline: float, check: Callable[[], 
 
 
 def _greet(lease: Lease, box: Box, platform: Platform) -> str:
-    """Returns what is still missing."""
+    """Check each node's watchdog and GPUs. Return what is still missing, or "" if nothing is.
+
+    Once nothing is missing, the nodes' addresses are recorded in the lease.
+    """
     addresses, order = [_address(lease, node) for node in box.nodes], orders.order_of(lease)
     try:
-        for address in addresses:  # Its sshd, and then our key, come a while after it runs.
+        for address in addresses:  # sshd starts, and accepts our key, a while after the boot.
             watchdog.check(address, lease.name)
     except UnreachableError as error:
         return str(error).rstrip(".")

@@ -11,7 +11,10 @@ from . import orders, watchdog
 
 
 class Pulse:
-    """In a thread of its own, so that neither a long transfer nor another box holds it up."""
+    """A thread that sends one box's heartbeat.
+
+    Each box has its own, so that neither a long transfer nor another box delays a beat.
+    """
 
     def __init__(self, lease: Lease) -> None:
         self._lease, self._timeout = lease, orders.options_of(lease).heartbeat_timeout
@@ -35,7 +38,7 @@ class Pulse:
                 watchdog.beat(address, self._lease.name, self._timeout)
 
     def close(self, *, wait: bool = False) -> None:
-        """With `wait`, no beat comes after it."""
+        """Stop the heartbeat. With `wait`, no beat is sent after this returns."""
         self._stopping.set()
         if wait:
             with self._beating:

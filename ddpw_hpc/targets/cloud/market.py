@@ -18,6 +18,8 @@ from .providers import provider_for
 
 @dataclass(frozen=True)
 class Quote:
+    """An offer, together with the credential that can order it."""
+
     credential: Credential
     offer: Offer
 
@@ -34,7 +36,7 @@ def describe(need: Need, gpu_type: str | None = None) -> str:
 def quotes(
     credentials: list[Credential], platform: Platform, home: Home
 ) -> tuple[list[Quote], dict[str, str]]:
-    """Those under the cap, cheapest first; and why each other credential has none."""
+    """Return the quotes within the cap, cheapest first, and why other credentials have none."""
     need = terms.need_of(platform)
 
     def ask(credential: Credential) -> list[Offer]:

@@ -1,4 +1,4 @@
-"""Renting one box: the lease goes on record first, and an unanswered order is looked for."""
+"""Ordering one box. Its lease is recorded first, so a box is found even if the reply is lost."""
 
 from __future__ import annotations
 
@@ -37,23 +37,25 @@ def order_of(lease: Lease) -> Order:
     first, last = options.timeout + options.heartbeat_timeout, provider_of(lease).self_destruct
     startup = watchdog.script(lease.name, last, first, lifetime, options.heartbeat_timeout)
     public = ""
-    with suppress(OSError):  # A box can be deleted without.
+    with suppress(OSError):  # The public key is not needed to delete a box.
         public = lease.key.with_suffix(".pub").read_text()
     need, offer = records.decode(intent.need, Need), records.decode(intent.offer, Offer)
     return Order(lease.name, need, offer, public, str(lease.key), options.image, startup, lifetime)
 
 
 def look(lease: Lease) -> Box | None:
-    """The provider's word on a box that it has granted."""
+    """Ask the provider about a lease's box. Return None if it is gone or was never granted."""
     grant = lease.grant()
     return provider_of(lease).box(grant.id, order_of(lease)) if grant else None
 
 
 def named(lease: Lease) -> list[Box]:
+    """Return the provider's boxes that have the lease's name."""
     return [box for box in provider_of(lease).boxes() if box.name == lease.name]
 
 
 def new_lease(launch: Launch, quote: Quote, lifetime: float) -> Lease:
+    """Create and commit a lease with its own SSH key. The box is not ordered yet."""
     platform, folder = launch.job.platform, ledger.home_of(launch).area(ledger.LEASES)
     lease = Lease(folder / f"{PREFIX}{os.urandom(8).hex()}")
     with records.writing(lease.path):
@@ -89,7 +91,11 @@ def _write_keys(lease: Lease) -> None:
 
 
 def place_order(lease: Lease) -> None:
-    """If this raises, the lease still has to be torn down."""
+    """Order a lease's box, and record its id.
+
+    After an order that gets no answer, the box is looked for before it is ordered again. If this
+    raises, the lease still has to be torn down.
+    """
     provider, order = provider_of(lease), order_of(lease)
     for number in range(_ORDERS):
         lease.doubt.touch()
@@ -116,7 +122,10 @@ def place_order(lease: Lease) -> None:
 
 
 def _search(lease: Lease) -> str | None:
-    """None only after the provider has said several times, over a while, that there is none."""
+    """Return the id of the box with the lease's name.
+
+    Return None only after the provider has said several times, over a while, that there is none.
+    """
     credential = lease.intent.credential
     deadline, looks = time.monotonic() + credential.request_timeout, 0
     while looks < _LEAST_LOOKS or time.monotonic() < deadline:

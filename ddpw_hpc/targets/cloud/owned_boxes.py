@@ -1,4 +1,4 @@
-"""This process's own boxes: it beats for them, watches them, and takes them down as it exits."""
+"""The boxes that this process owns. It sends their heartbeats, and deletes them when it exits."""
 
 from __future__ import annotations
 
@@ -23,33 +23,39 @@ from .teardown import tear_down
 
 @dataclass
 class _Ward:
+    """What this process keeps about one box that it owns."""
+
     pulse: Pulse
     idle_timeout: float
     kind: str
-    """Another job may have the box only if it asks for the same."""
+    """What the box was rented as. Another job may reuse it only if it asks for the same."""
     last_busy: float = field(default_factory=time.time)
 
 
 _wards: dict[Lease, _Ward] = {}
 lock = threading.RLock()
-"""Held while an idle box is given to a job, or given up."""
+"""The lock that is held while an idle box is given to a job, or deleted."""
 os.register_at_fork(after_in_child=_wards.clear)
 
 
 def take(lease: Lease, idle_timeout: float, kind: str) -> None:
-    """Before the box is ordered."""
+    """Start a lease's heartbeat and its watching thread. Call this before the box is ordered."""
     _wards[lease] = _Ward(Pulse(lease), idle_timeout, kind)
     guard_exit()
     threading.Thread(target=_tend, args=[lease], name="ddpw-lease", daemon=True).start()
 
 
 def guard_exit() -> None:
-    """Again after a first connection: handlers run in reverse, and ours needs that connection."""
+    """Arrange for this process's boxes to be deleted at exit, and on SIGTERM or SIGHUP.
+
+    Call this again after the first connection. Exit handlers run in reverse order, and ours must
+    run while that connection is still open.
+    """
     atexit.unregister(_leave)
     atexit.register(_leave)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
-            with suppress(ValueError):  # Only the main thread may. The watchdog remains.
+            with suppress(ValueError):  # Off the main thread, rely on the watchdog.
                 signal.signal(number, _on_signal)
 
 
@@ -64,6 +70,7 @@ def _on_signal(number: int, _: object) -> None:
 
 
 def give_up(lease: Lease) -> None:
+    """Stop looking after a box and sending its heartbeat, without deleting it."""
     if ward := _wards.pop(lease, None):
         ward.pulse.close(wait=True)
 
@@ -73,13 +80,16 @@ def beat(lease: Lease) -> None:
 
 
 def idle(kind: str) -> list[Lease]:
-    """Call it under `lock`."""
+    """Return this process's boxes of this kind that have no job. Call this while holding `lock`."""
     alike = [lease for lease, ward in list(_wards.items()) if ward.kind == kind]
     return [lease for lease in alike if not lease.use().launch and not lease.releasing()]
 
 
 def _tend(lease: Lease) -> None:
-    """So that a box goes when its job ends, whether or not anybody waits for that job."""
+    """Watch a lease until it closes or is given up.
+
+    The box is then released when its job ends, whether or not anybody waits for that job.
+    """
     while (ward := _wards.get(lease)) and not lease.closed():
         try:
             _look_after(lease, ward)
@@ -115,7 +125,10 @@ def _look_after(lease: Lease, ward: _Ward) -> None:
 
 
 def _leave() -> None:
-    """A Ctrl-C here gives up a fetch, and never a deletion that has not been tried."""
+    """End this process's jobs and delete their boxes, as it exits.
+
+    A Ctrl-C here abandons the fetching, but each box's deletion is still tried.
+    """
     patience: float | None = None
     for lease in [lease for lease in list(_wards) if not lease.closed()]:
         try:

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 from ...spec.errors import ProviderError
 
 PREFIX = "ddpw-"
-"""Every box's name starts so, and goes on with lower-case letters and digits."""
+"""The start of every box's name. The rest is lower-case letters and digits."""
 STARTING, RUNNING, FAILED = "starting", "running", "failed"
 
 
 class OfferGoneError(ProviderError):
-    """Nothing was created, and another offer may do: no capacity or quota there, or it was sold."""
+    """The offer has no capacity or quota, or was sold. Nothing was created, and another may do."""
 
 
 class NoAnswerError(ProviderError):
@@ -22,8 +22,10 @@ class NoAnswerError(ProviderError):
 
 @dataclass(frozen=True)
 class Need:
+    """The hardware that a job needs from a box."""
+
     gpus: int
-    """On each node. 0 is a machine without any, where the provider has such."""
+    """The GPUs on each node. 0 asks for a machine without any, if the provider has those."""
     gpu_type: str | None = None
     nodes: int = 1
     vendor: str = "cuda"
@@ -35,8 +37,10 @@ class Need:
 
 @dataclass(frozen=True)
 class Offer:
+    """A box that a provider lists for rent."""
+
     id: str
-    """Unique among its provider's offers for one Need."""
+    """An id that is unique among the provider's offers for one Need."""
     gpu_type: str
     gpus: int
     price: float | None
@@ -48,23 +52,27 @@ class Offer:
 
 @dataclass(frozen=True)
 class Order:
+    """Everything that a provider needs to create a box."""
+
     name: str
     need: Need
     offer: Offer
     public_key: str
     """An OpenSSH line for the lease's own ed25519 key."""
     key_file: str
-    """Its private half, on this machine."""
+    """The path of the private key, on this machine."""
     image: str | None
-    """None is the provider's default, which has Python and torch."""
+    """The image, or None for the provider's default, which has Python and torch."""
     startup: str
-    """A POSIX shell script for each node to run at boot. It returns at once. Under 2,500 bytes."""
+    """A POSIX shell script of under 2,500 bytes that each node runs at boot. It returns at once."""
     lifetime: float
     """Seconds after which the provider itself should delete the box, where it can."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """How to reach one node of a box over SSH."""
+
     host: str
     port: int = 22
     user: str = "root"
@@ -80,40 +88,46 @@ class Box:
     id: str
     name: str
     state: str
-    """RUNNING only once every node has its endpoint. A box that has stopped is FAILED."""
+    """STARTING, then RUNNING once every node runs and has its endpoint. A stopped box is FAILED."""
     rate: float | None = None
     """Dollars an hour for all nodes, as the provider reports it now; None if it does not."""
     nodes: list[Endpoint] = field(default_factory=list)
     detail: str = ""
     """The provider's own word for its state."""
     env: dict[str, str] = field(default_factory=dict)
-    """What a job should have there, such as the fast network's NCCL_SOCKET_IFNAME."""
+    """Environment variables for a job there, such as the fast network's NCCL_SOCKET_IFNAME."""
 
 
 class Provider(Protocol):
-    """Made from a Credential and a folder that it may keep files in. Safe in several threads.
+    """A provider's thread-safe adapter, made from a Credential and a folder for its own files.
 
     Each call raises a ProviderError that names its cause. All but `create` repeat a request that
     got no answer, a few times. `create` repeats only what was surely refused, such as a 429.
     """
 
     self_destruct: str
-    """Shell commands by which a node deletes its own box, with no key but one that it was born
-    with. They also have to work in an SSH session, and are run again until the box is gone."""
+    """The shell commands by which a node deletes its own box.
+
+    They may use no key except one that the node was created with. They must also work in an SSH
+    session, and are run again until the box is gone.
+    """
     python: str | None
     """The interpreter that has torch in the default image, if `python3` is not it."""
 
     def offers(self, need: Need) -> list[Offer]:
-        """What fits and is in stock. Raises ProviderError for a need that it can never meet."""
+        """Return the offers that fit and are in stock. Raise ProviderError if none ever can."""
 
     def create(self, order: Order) -> str:
-        """Returns the box's id. Any error but NoAnswerError means that nothing was created."""
+        """Create a box and return its id. After any error but NoAnswerError, none was created."""
 
     def box(self, box_id: str, order: Order) -> Box | None:
-        """None once it is gone, and costs nothing more. It may finish what `create` began."""
+        """Return the box, or None once it is gone and costs nothing more.
+
+        This call may finish setting up what `create` began.
+        """
 
     def boxes(self) -> list[Box]:
-        """All of the account's whose names have PREFIX, less the gone. Endpoints may be missing."""
+        """Return the account's existing boxes whose names have PREFIX. They may lack endpoints."""
 
     def destroy(self, box_id: str) -> None:
-        """Ask for its deletion. One that is gone already is no error."""
+        """Ask for a box to be deleted. It is no error if the box is gone already."""

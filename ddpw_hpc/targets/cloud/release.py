@@ -1,4 +1,4 @@
-"""The end of a box's work for a job: fetch all that is there, and only then let it go."""
+"""Releasing a box after a job: its files are fetched first, and then it is deleted or kept."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .protocol import FAILED
 from .teardown import tear_down
 
 _IN_ORDER = ((RESULTS, LOGS, METRICS), (OUTPUTS,), (CHECKPOINTS,))
-# Ranks that were told to stop may still be writing.
+# The seconds to wait for files to stop changing: ranks that were told to stop may still write.
 _SETTLING = 15.0
 
 
@@ -32,7 +32,10 @@ def places_on(lease: Lease, launch: Launch) -> list[Place]:
 
 
 def is_gone(lease: Lease) -> bool:
-    """As far as its provider says. One that does not answer has not said so."""
+    """Whether the lease is closed, or its provider says that the box is gone or has failed.
+
+    If the provider does not answer, the box is not taken to be gone.
+    """
     with suppress(DdpwError):
         box = None if lease.closed() else orders.look(lease)
         return box is None or box.state == FAILED
@@ -42,7 +45,12 @@ def is_gone(lease: Lease) -> bool:
 def retire(
     lease: Lease, launch: Launch, end: End, *, patience: float | None = None, keep: bool = True
 ) -> None:
-    """`patience` is for trying again; below 0, nothing is fetched. The box goes in any case."""
+    """Fetch a launch's files from a box, and then delete the box, even if the fetch fails.
+
+    A failing fetch is retried for `patience` seconds, by default `fetch_timeout`. If `patience` is
+    below 0, nothing is fetched. With `keep` and `release='on_idle'`, a sound box that this process
+    owns is kept for its next job instead.
+    """
     with mirror.locked(lease.path, "retire"):
         if lease.use().launch != str(launch.path):
             return
@@ -80,7 +88,10 @@ def _record(lease: Lease, launch: Launch, places: list[Place], retired: Retired)
 def _collect(
     lease: Lease, launch: Launch, places: list[Place], missing: list[str], patience: float | None
 ) -> str:
-    """Takes what has arrived off `missing`. Returns why the rest has not."""
+    """Fetch the job's files, and return "" or else why some have not arrived.
+
+    Each kind of file is removed from `missing` once it has arrived.
+    """
     if patience is not None and patience < 0:
         return "The box was deleted without a fetch."
     if lease.closed():

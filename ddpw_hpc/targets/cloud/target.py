@@ -1,4 +1,4 @@
-"""Rented boxes as a Target: SSH hosts, whose job does not end before they are let go."""
+"""Rented boxes as a Target. They are SSH hosts, and a job ends only once they are released."""
 
 from __future__ import annotations
 
@@ -22,10 +22,11 @@ from . import orders, release
 starting: set[Path] = set()
 """The launches that this process is still renting for, or sending to their boxes."""
 _silent: dict[Path, tuple[float, float]] = {}
-"""By lease: since when its box has not answered, and when its provider was last asked."""
+"""For each lease whose box does not answer: since when, and when its provider was last asked."""
 
 
 def is_abandoned(lease: Lease) -> bool:
+    """Whether the owner of a lease that is not detached has died or gone silent."""
     if lease.use().detached:
         return False
     if (owner := lease.intent.owner).host == processes.host():
@@ -41,7 +42,10 @@ def _in_use(launch: Launch) -> list[Lease]:
 
 
 def end_job(launch: Launch, end: End, *, patience: float | None = None, keep: bool = False) -> End:
-    """Stop it on its boxes, fetch, and let them go. An end that it has reached by itself stands."""
+    """Stop a job on its boxes, fetch its files, release the boxes, and return its end.
+
+    If the job has already reached an end by itself, that end stands.
+    """
     live = [place for place in launch.job.places() if not launch.retired(place)]
     if live and not launch.end() and (patience is None or patience >= 0):
         mirrors.forget(launch)
@@ -55,7 +59,10 @@ def end_job(launch: Launch, end: End, *, patience: float | None = None, keep: bo
 
 
 def _wind_up(launch: Launch, end: End, patience: float | None = None, keep: bool = True) -> End:
-    """After a Ctrl-C, the other boxes go without a fetch."""
+    """Retire each of a launch's boxes, then record and return its end.
+
+    After a Ctrl-C, the remaining boxes are deleted without a fetch.
+    """
     leases = _in_use(launch)
     try:
         while leases:
@@ -67,6 +74,8 @@ def _wind_up(launch: Launch, end: End, patience: float | None = None, keep: bool
 
 
 class Rented(Remote):
+    """The target of a job on rented boxes."""
+
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
         if end := launch.end():
             return Report.of(end)
@@ -95,6 +104,7 @@ class Rented(Remote):
 
 
 def _forced_end(leases: list[Lease]) -> End | None:
+    """Return the end to impose on a job whose caller has died or whose lease has run out."""
     for lease in leases:
         use = lease.use()
         if lease.closed() or lease.releasing():
@@ -107,6 +117,7 @@ def _forced_end(leases: list[Lease]) -> End | None:
 
 
 def _own_end(lease: Lease, launch: Launch) -> End | None:
+    """Return the end of the job's part on one box, if that part has ended or the box is lost."""
     places = [place for place in release.places_on(lease, launch) if not launch.retired(place)]
     observations = [
         observation

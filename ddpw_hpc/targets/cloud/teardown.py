@@ -16,12 +16,15 @@ from ...transport.session import session
 from . import orders
 
 _LOOKS, _LOOKS_BETWEEN_REQUESTS, _MOST_ERRORS = 60, 10, 3
-# An order that got no answer may yet be carried out, for this many request timeouts.
+# For this many request timeouts, an order that got no answer may yet be carried out.
 _DOUBT = 4
 
 
 def tear_down(lease: Lease, why: str) -> bool:
-    """Whether it is confirmed to be gone. If not, that is said, and later commands try again."""
+    """Delete a lease's box and close the lease. Return whether the box is confirmed to be gone.
+
+    If it is not, the user is warned, and later commands try again.
+    """
     with mirror.locked(lease.path, "teardown"):
         if lease.closed():
             return True
@@ -62,7 +65,7 @@ def _existing(lease: Lease) -> set[str]:
 
 
 def delete(lease: Lease) -> str:
-    """Returns what keeps the deletion from being confirmed; nothing once it is."""
+    """Delete a lease's box. Return "" once that is confirmed, or else why it is not."""
     credential, grant, errors = lease.intent.credential, lease.grant(), 0
     ids = {grant.id} if grant else set()
     asked_at, problem = -_LOOKS_BETWEEN_REQUESTS, ""

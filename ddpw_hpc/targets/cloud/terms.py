@@ -1,4 +1,4 @@
-"""What a job asks of a box, and for how long it may have one. Nothing here looks at the world."""
+"""What a job asks of a box, and for how long it may have one. These are pure functions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ...spec.units import show_dollars
 from .protocol import Need
 
 LONGEST = 7 * 86400
-"""Every lease has an end. This is that of a job with neither a time limit nor a budget."""
+"""The seconds allowed to a job with neither a time limit nor a budget, so that every lease ends."""
 _START_UP = 120
 
 
@@ -47,7 +47,10 @@ def check(platform: Platform, *, is_sweep: bool) -> None:
 
 
 def over_cap(platform: Platform, price: float | None, beside: float = 0) -> str | None:
-    """Why a box at this price must not be had, `beside` the job's others."""
+    """Return why a box at this price must not be rented, or None if it may be.
+
+    `beside` is the hourly price of the job's other boxes.
+    """
     if price is None:
         limit = "price_cap" if platform.price_cap else "budget" if platform.budget else None
         return limit and f"its price is not known, so {limit} cannot be kept"
@@ -62,24 +65,29 @@ def over_cap(platform: Platform, price: float | None, beside: float = 0) -> str 
 
 @dataclass(frozen=True)
 class Span:
-    """In seconds from now."""
+    """How long a job may use its boxes, in seconds from the present."""
 
     stop: float
     """When the job is stopped."""
     end: float
     """When its boxes are deleted, whether or not its files have been fetched."""
     why: str
+    """The message for a job that is stopped at `stop`."""
     fetching: float
-    """How long to allow for that."""
+    """How long to allow for fetching its files."""
 
     def within(self, seconds: float) -> Span:
-        """For a box that will be deleted by then in any case."""
+        """Return this span, shortened for a box that will be deleted after `seconds` anyway."""
         stop = min(self.stop, seconds - min(self.fetching, seconds / 4))
         return dataclasses.replace(self, stop=stop, end=min(self.end, seconds))
 
 
 def span(platform: Platform, trials: int, rate: float, spent: float, boot: float = 0) -> Span:
-    """`trials` run in turn on one box. `rate` and `spent` are those of all the job's boxes."""
+    """Return how long a job may use its boxes, given its time limit and its budget.
+
+    `trials` is how many run in turn on one box. `rate` and `spent` are totals over all the job's
+    boxes.
+    """
     options = Provisioning(**platform.provisioning)
     fetching = platform.idle_timeout if platform.detach else options.fetch_timeout
     each = (platform.timeout_seconds or math.inf) + _START_UP

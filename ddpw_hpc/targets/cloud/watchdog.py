@@ -1,12 +1,12 @@
-"""The watchdog on each rented node, and the caller's words to it.
+"""The watchdog on each rented node, and the commands that the caller sends to it.
 
 It is a shell script, because it starts at boot, before anything of ours has arrived. It reads a few
 files that hold times by the node's own clock:
 
-    beat    it lives at least until then; the caller's heartbeat keeps moving this
-    idle    for a detached job: how long to live on after the job was last seen running
+    beat    the box lives at least until then; the caller's heartbeat keeps moving this
+    idle    for a detached job: how long the box lives on after the job was last seen running
     stop    when to end a job that still runs, by giving it `end.json`
-    end     when to go, whatever the others say
+    end     when to end the box, whatever the other files say
 """
 
 from __future__ import annotations
@@ -52,7 +52,11 @@ def _folder(name: str) -> str:
 
 
 def script(name: str, self_destruct: str, first: float, lifetime: float, patience: float) -> str:
-    """`first` is how long it waits for a first heartbeat. It looks often within `patience`."""
+    """Return the shell script that starts a node's watchdog.
+
+    The watchdog waits `first` seconds for the first heartbeat, and ends the box after `lifetime` at
+    the latest. It checks its files often within `patience`, the heartbeat's timeout.
+    """
     return _SCRIPT.format(
         folder=_folder(name),
         name=name,
@@ -74,7 +78,7 @@ def _tell(address: Address, commands: str) -> None:
 
 
 def _put(name: str, files: dict[str, str]) -> str:
-    """Each value is a shell word."""
+    """Return a command that replaces these files of the watchdog. Each value is a shell word."""
     writes = (f"echo {word} >{file}.$$ && mv -f {file}.$$ {file}" for file, word in files.items())
     return " && ".join([f"cd {_folder(name)}", *writes])
 
@@ -84,7 +88,10 @@ def _after(seconds: float) -> str:
 
 
 def check(address: Address, name: str) -> None:
-    """Raises unless it has started. No job runs on a node that could not end itself."""
+    """Raise UnreachableError unless the node's watchdog has started.
+
+    No job may run on a node that could not end itself.
+    """
     _tell(address, f"test -e {_folder(name)}/awake")
 
 
@@ -93,6 +100,7 @@ def beat(address: Address, name: str, seconds: float) -> None:
 
 
 def arm(address: Address, name: str, stop: float, end: float, verdict: End) -> None:
+    """Tell the watchdog to end the job with `verdict` in `stop` seconds, and the box in `end`."""
     files = {
         "root": job_root(name),
         "end.json": shlex.quote(records.encode(verdict).decode().strip()),
@@ -103,4 +111,5 @@ def arm(address: Address, name: str, stop: float, end: float, verdict: End) -> N
 
 
 def detach(address: Address, name: str, idle: float) -> None:
+    """Tell the watchdog to expect no heartbeat, and to end the box `idle` seconds after its job."""
     _tell(address, _put(name, {"idle": str(round(idle)), "busy": _after(idle), "beat": "0"}))

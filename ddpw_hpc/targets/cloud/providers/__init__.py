@@ -13,7 +13,11 @@ _opened: dict[str, Provider] = {}
 
 
 def provider_for(credential: Credential, folder: Path) -> Provider:
-    """One for each account and process, since each keeps to its provider's rate limits."""
+    """Return the adapter for a credential.
+
+    A process has only one for each account, because each adapter paces its own requests to keep
+    within the provider's rate limits.
+    """
     key = repr((credential, folder))
     if key not in _opened:
         try:

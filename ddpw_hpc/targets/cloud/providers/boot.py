@@ -24,7 +24,11 @@ fi
 
 
 def script(startup: str, variables: Iterable[str], ending: str) -> str:
-    """`ending` deletes the box. It gets `ask`, and `variables`, which an SSH session lacks."""
+    """Return a boot script that saves `ending` for SELF_DESTRUCT to run, and then runs `startup`.
+
+    `ending` deletes the box. It can use the shell function `ask`, and the environment `variables`,
+    which are saved at boot because an SSH session lacks them.
+    """
     saved = "".join(f"{name}='${name}'\n" for name in variables)
     return (
         'export HOME="${HOME:-/root}"\n'
@@ -37,7 +41,7 @@ def script(startup: str, variables: Iterable[str], ending: str) -> str:
 
 
 def _document(text: str) -> str:
-    """Unlike quoting, this adds little to a script whose length is limited."""
+    """Return `text` as a here-document. It adds less than quoting to a script of limited size."""
     end = "DDPW"
     while end in text:
         end += "_"

@@ -12,7 +12,7 @@ _SIZE = re.compile(r"(?<![a-z0-9])([0-9]{1,4}) ?gi?b?(?![a-z0-9])", re.IGNORECAS
 
 
 def split(gpu_type: str) -> tuple[str, int | None]:
-    """`a100-80gb` is the model `a100` with 80 GB."""
+    """Return the model and the GB in a GPU type, such as `a100` and 80 for `a100-80gb`."""
     size = _SIZE.search(gpu_type)
     return _SIZE.sub(" ", gpu_type).strip(" -_"), int(size[1]) if size else None
 
@@ -25,7 +25,11 @@ def is_model(name: str, need: Need) -> bool:
 
 
 def fits(name: str, memory_gb: float, vendor: str, need: Need) -> bool:
-    """Providers often leave the size out of a name, so that is held against the memory."""
+    """Whether a GPU has the vendor, model and memory that are needed.
+
+    A size in the requested type is compared with `memory_gb`, because providers often leave the
+    size out of a name.
+    """
     return (
         vendor == need.vendor
         and is_model(name, need)

@@ -28,17 +28,19 @@ from .colab_command import NAMELESS, Call, Command, Session
 
 TITLE = "Colab"
 GPUS = {"T4": 16, "L4": 24, "A100": 40, "G4": 96, "H100": 80}
-"""Their memory, from the cheapest. The command takes any other name for an A100."""
+"""Colab's GPUs with their GB, cheapest first. The command treats any other name as an A100."""
 _PATIENCE = 6
 """How many times `request_timeout` a new runtime may take."""
 _BY_HAND = "end it under Runtime > Manage sessions in Colab"
 _BOOTED = "ddpw: booted"
-# What `google.colab.runtime.unassign()` does. Only the kernel has that variable.
+# This does what `google.colab.runtime.unassign()` does. Only the kernel has TBE_RUNTIME_ADDR.
 _ENDING = 'KEY=none\nask POST "http://$TBE_RUNTIME_ADDR/unassign"'
 _ENV = {"LD_LIBRARY_PATH": "/usr/lib64-nvidia"}
 
 
 class Adapter:
+    """The Provider for Colab."""
+
     self_destruct = boot.SELF_DESTRUCT
     python: str | None = None
 
@@ -52,10 +54,13 @@ class Adapter:
         self._command, self._lock = Command(credential, folder), threading.Lock()
         self._unfinished: dict[str, Call] = {}
         self._before: dict[str, set[str]] = {}
-        """By order: the runtimes that existed before it was first sent."""
+        """For each order, the runtimes that existed before it was first sent."""
 
     def offers(self, need: Need) -> list[Offer]:
-        """Colab quotes no dollars, and tells of stock and entitlement only when asked to create."""
+        """Return an offer without a price for each GPU that fits.
+
+        Colab quotes no dollars, and reveals stock and entitlement only when asked to create.
+        """
         if need.nodes > 1:
             raise causes.one_node_only(TITLE, need.nodes)
         if not need.gpus:
@@ -74,7 +79,8 @@ class Adapter:
             raise ProviderError(f"Colab has one node with one of: {', '.join(GPUS)}.")
         if order.image:
             raise ProviderError("Colab runs only its own image. Leave `image` out.")
-        call = self._unfinished.pop(order.name, None)  # A second would take the first one's name.
+        # Go on with an unfinished call, because a second one would take the first runtime's name.
+        call = self._unfinished.pop(order.name, None)
         if not call and self._exists(order):
             return order.name
         for attempt in range(3):
@@ -94,7 +100,10 @@ class Adapter:
         raise failure or AssertionError
 
     def _exists(self, order: Order) -> bool:
-        """A create whose reply was lost leaves a runtime without a name, which may be anyone's."""
+        """Whether the order's runtime exists. Raise if a new one without a name has appeared.
+
+        A create whose reply was lost leaves a runtime without a name, which may be anyone's.
+        """
         try:
             self._check_balance()
             sessions = self._sessions()
@@ -130,7 +139,11 @@ class Adapter:
         return Box(box_id, box_id, RUNNING, None, [node], session.hardware, dict(_ENV))
 
     def _boot(self, name: str, order: Order) -> bool:
-        """Colab runs nothing at boot, so the kernel does it. `exec` exits with 0 if code fails."""
+        """Run the boot script once through the kernel, and return whether it has run.
+
+        Colab itself runs nothing at boot. Success is read from the output, because `exec` exits
+        with 0 even if the code fails.
+        """
         done = self._folder / f"{name}.booted"
         script = boot.script(order.startup, ["TBE_RUNTIME_ADDR"], _ENDING)
         code = (

@@ -24,13 +24,15 @@ _THROTTLED = re.compile(r"\b429\b|Too Many Requests")
 
 @dataclass(frozen=True)
 class Session:
+    """One runtime, as `colab sessions` lists it."""
+
     name: str
     endpoint: str
     hardware: str
 
 
 def sessions(output: str) -> list[Session] | None:
-    """None if it is not a list of them. A banner about updates may come first."""
+    """Return the sessions in the output, or None if it is no list. A banner may come first."""
     rows = re.findall(r"^\[([^\]\n]+)\] (\S+) \| Hardware: (\S+)", output, re.MULTILINE)
     return [Session(*row) for row in rows] if rows or "No active sessions" in output else None
 
@@ -41,13 +43,20 @@ def balance(output: str) -> float | None:
 
 
 def gist(output: str) -> str:
-    """Without a traceback, whose frames may hold a runtime's token."""
+    """Return the output's last line, with tokens hidden.
+
+    The rest is dropped, because a traceback's frames may hold a runtime's token.
+    """
     lines = [line for line in output.splitlines() if line.strip()]
     return causes.one_line(re.sub(r"(?i)(token=|bearer )\S+", r"\1***", "".join(lines[-1:])))
 
 
 class Call:
-    """Never killed unless that is asked for: `new` saves a runtime's name only as it ends."""
+    """One run of the `colab` command.
+
+    It is never killed unless that is asked for, because `new` saves a runtime's name only as it
+    ends.
+    """
 
     def __init__(self, argv: list[str]) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -60,7 +69,7 @@ class Call:
         )
 
     def output(self, timeout: float | None) -> str | None:
-        """None if it has not ended in time."""
+        """Wait for the command and return its output, or None if it has not ended in time."""
         try:
             self.process.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -71,6 +80,8 @@ class Call:
 
 
 class Command:
+    """The `colab` command for one credential, with a state file of our own."""
+
     def __init__(self, credential: Credential, folder: Path) -> None:
         self._credential = credential
         self._auth: str = credential.options.get("auth", "oauth2")
@@ -94,7 +105,7 @@ class Command:
             raise ProviderError(f"The `colab` command cannot be run: {error}.") from None
 
     def run(self, what: str, *arguments: str) -> str:
-        """For what may be repeated."""
+        """Run a command that is safe to repeat, with a few tries, and return its output."""
         for attempt in range(_TRIES):
             time.sleep(self._credential.poll_interval * attempt)
             call = self.start(*arguments)
@@ -125,7 +136,11 @@ class Command:
         return NoAnswerError(f"Colab failed when asked to {what}.{causes.quoting(gist(output))}")
 
     def proxy(self, name: str, key_file: str) -> str:
-        """Given a name that its state file has lost, `colab ssh` would rent a new runtime."""
+        """Return the SSH ProxyCommand for a runtime.
+
+        It first checks that the state file has the name, because `colab ssh` would rent a new
+        runtime for a name that the file has lost.
+        """
         known = shlex.join(["grep", "-qF", f'"{name}"', str(self.state)])
         bridge = shlex.join(self.argv("ssh", "--proxy-mode", "-s", name, "-i", key_file))
         return shlex.join(["sh", "-c", f"{known} && exec {bridge}"]).replace("%", "%%")

@@ -18,12 +18,14 @@ from .http import Api, Reply, pages
 
 ZONES = ("us-central1-a", "us-central1-b", "us-central1-c", "us-central1-f")
 _POLLS = 200
-"""How often an operation is asked about: ten minutes at the default interval."""
+"""How many times an operation is polled, which makes ten minutes at the default interval."""
 
 
 class Adapter:
+    """The Provider for Compute Engine."""
+
     self_destruct = "sudo -n poweroff || poweroff"
-    """With no service account, a machine can only stop. Its disk stays until it is deleted."""
+    """A machine can only stop itself, having no service account. Its disk stays until deleted."""
     python: str | None = None
 
     def __init__(self, credential: Credential, folder: Path) -> None:
@@ -39,7 +41,7 @@ class Adapter:
         self._price_list = api(gcp_prices.TITLE, gcp_prices.URL)
 
     def offers(self, need: Need) -> list[Offer]:
-        """GCP does not tell what is in stock. Only `create` finds that out."""
+        """Return the machines that fit, cheapest first. Only `create` finds out about stock."""
         if need.gpus and need.vendor != "cuda":
             raise ProviderError("GCP has only NVIDIA's GPUs. Use RunPod or Vast.ai for AMD's.")
         what, shapes, skus, problem = "list its machines", [], [], {}
@@ -60,7 +62,7 @@ class Adapter:
     def create(self, order: Order) -> str:
         zone = order.offer.details["zone"]
         path, body = gcp_machines.request(order, self._options)
-        # GCP acts once on an id, should this order be sent again after a lost reply.
+        # GCP acts only once on a request id, so this order can be sent again after a lost reply.
         query = {"requestId": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{order.name}/{order.offer.id}"))}
         url = self._path(f"zones/{zone}/{path}")
         reply = self._api.ask("create a box", "POST", url, query, body, once=True)
@@ -75,7 +77,10 @@ class Adapter:
         return f"{zone}/{order.name}/{order.need.nodes}"
 
     def _finished(self, zone: str, operation: Any) -> Any:
-        """By polling, as its `wait` holds a request for longer than `request_timeout`."""
+        """Poll an operation until it is done, and return it.
+
+        GCP's own `wait` is not used, because it holds a request for longer than `request_timeout`.
+        """
         path = self._path(f"zones/{zone}/operations/{operation['name']}")
         try:
             for _ in range(_POLLS):
@@ -151,7 +156,7 @@ class Adapter:
         reply = self._api.ask(what, "GET", path, query)
         if not reply.ok:
             raise self._refusal(what, reply)
-        if "kind" not in reply.data:  # An empty list has no `items`, so this is all that tells.
+        if "kind" not in reply.data:  # An empty list has no `items`, so `kind` marks a valid reply.
             raise KeyError("kind")
         return reply.data
 
@@ -183,7 +188,7 @@ def _throttled(reply: Reply) -> bool:
 
 
 def _is_gone(reply: Reply) -> bool:
-    """A project that is misspelt is not found either."""
+    """Whether a reply says that an instance is missing. A misspelt project also gives a 404."""
     return reply.is_absent and "/instances/" in reply.said
 
 

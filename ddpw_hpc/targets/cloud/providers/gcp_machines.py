@@ -1,4 +1,4 @@
-"""An order as Compute Engine's requests describe it, and its instances as a box."""
+"""Turning an order into a Compute Engine request, and its instances into a Box."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def names(name: str, nodes: int) -> list[str]:
 
 
 def request(order: Order, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The path under the zone, and the body. No service account is attached."""
+    """Return the path under the zone, and the body, of the request that creates the instances.
+
+    No service account is attached to them.
+    """
     details, nodes, user = order.offer.details, order.need.nodes, options.get("ssh_user", _USER)
     zone = details["zone"]
 
@@ -105,7 +108,10 @@ def _within_limits(seconds: float) -> float:
 
 
 def box(zone: str, name: str, count: int, instances: list[Any], options: Mapping[str, Any]) -> Box:
-    """GCP reports no rate. Its `TERMINATED` is a machine that has stopped, and keeps its disk."""
+    """Return the Box that these instances make up. It has no rate, because GCP reports none.
+
+    GCP's `TERMINATED` means that a machine has stopped and still has its disk.
+    """
     states, nodes = {instance["status"] for instance in instances}, []
     for instance in instances:
         network = (instance.get("networkInterfaces") or [{}])[0]

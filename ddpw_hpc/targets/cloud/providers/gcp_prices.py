@@ -33,7 +33,10 @@ def download(api: Api) -> list[Any]:
 
 
 def hourly(skus: list[Any], shape: Shape, region: str, disk_gb: int) -> float | None:
-    """None if a part is not listed: a sum without it would pass under a cap that it is over."""
+    """Return a machine's dollars per hour, or None if the price of a part is not listed.
+
+    A sum without that part could pass a cap that the real price exceeds.
+    """
     family = f"{shape.family}(?: Predefined)? Instance"
     parts = {
         f"{family} Core running in .*": float(shape.cpus),
@@ -48,7 +51,7 @@ def hourly(skus: list[Any], shape: Shape, region: str, disk_gb: int) -> float | 
             parts["SSD backed Local Storage(?: in .*)?"] = local
     total, here = _ADDRESS, [sku for sku in skus if region in sku.get("serviceRegions", ())]
     for pattern, amount in parts.items():
-        # Whole descriptions: Spot, reserved and custom prices are also listed as on demand.
+        # Match whole descriptions: Spot, reserved and custom prices are also listed as on demand.
         named = [sku for sku in here if re.fullmatch(pattern, sku["description"], re.IGNORECASE)]
         if not (rate := max(map(_rate, named), default=0)):
             return None
@@ -57,7 +60,7 @@ def hourly(skus: list[Any], shape: Shape, region: str, disk_gb: int) -> float | 
 
 
 def _rate(sku: Any) -> float:
-    """The dearest tier, as the first may be free."""
+    """Return the price of a SKU's dearest tier, because its first tier may be free."""
     lists = [
         info["pricingExpression"].get("tieredRates", ()) for info in sku.get("pricingInfo", ())
     ]

@@ -13,14 +13,16 @@ from . import cards
 
 @dataclass(frozen=True)
 class Card:
+    """A model of GPU that Compute Engine offers."""
+
     name: str
     memory_gb: int
     sku: str
     """A pattern for its name in the price list."""
     n1_cpus: int = 0
-    """For one that is attached to an N1 machine: the most vCPUs that go with each."""
+    """The most vCPUs for each GPU, if this model is attached to N1 machines."""
     local_ssd_gb: int = 0
-    """What comes with each, and is charged for."""
+    """The local SSD that comes with each GPU, and is charged for."""
 
 
 CARDS = {
@@ -37,6 +39,8 @@ _CPUS_FOR_EACH_GPU = 4
 
 @dataclass(frozen=True)
 class Shape:
+    """A machine type, together with its GPUs."""
+
     machine: str
     cpus: int
     memory_gb: float
@@ -49,7 +53,7 @@ class Shape:
 
 
 def fitting(machines: list[Any], accelerators: list[Any], need: Need) -> list[Shape]:
-    """The smallest that is enough, for each kind of GPU."""
+    """Return, for each model of GPU, the smallest shape that meets the need."""
     best: dict[str | None, Shape] = {}
     shapes = (shape for row in machines for shape in _shapes(row, accelerators, need))
     for shape in sorted(shapes, key=lambda shape: (shape.gpus, shape.cpus, shape.memory_gb)):

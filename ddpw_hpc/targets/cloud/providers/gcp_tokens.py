@@ -19,6 +19,8 @@ _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
 class Tokens:
+    """The source of one credential's access tokens and project."""
+
     def __init__(self, credential: Credential) -> None:
         self._credential, self._lock = credential, threading.Lock()
         self._account: Any = None
@@ -33,7 +35,7 @@ class Tokens:
             return str(self._account.token)
 
     def headers(self) -> dict[str, str]:
-        """A person's own login has to name the project whose quota it uses."""
+        """Return the header that names the quota project, which a person's own login must send."""
         project = getattr(self._account, "quota_project_id", None)
         return {"X-Goog-User-Project": project} if project else {}
 
@@ -45,7 +47,10 @@ class Tokens:
         return str(project)
 
     def _load(self) -> str | None:
-        """Returns an access token that was given. That is read each time, as it may be renewed."""
+        """Return the access token if one was given. Otherwise load the account and return None.
+
+        A token that was given is read each time, because it may have been renewed.
+        """
         if self._account:
             return None
         if self._credential.secret_ref:
@@ -105,7 +110,7 @@ class Tokens:
     def _request(
         self, url: str, method: str = "GET", body: Any = None, headers: Any = None, **options: Any
     ) -> Any:
-        """google-auth's transport, which would otherwise need `requests`."""
+        """Send a request for google-auth, whose own transport would need `requests`."""
         from google.auth.exceptions import TransportError
 
         try:

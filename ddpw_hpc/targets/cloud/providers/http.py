@@ -25,15 +25,17 @@ from . import causes
 
 TRIES = 5
 LONGEST_WAIT = 90
-"""Seconds. A provider that asks for more patience is reported, not waited for."""
+"""The most seconds to wait for a retry. A rate limit that asks for longer is reported instead."""
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A provider's reply to one request."""
+
     status: int
     data: Any
-    """None unless it is JSON."""
+    """The parsed body, or None if it is not JSON."""
     said: str
     """A refusal in the provider's own words, on one line and without the key."""
 
@@ -43,7 +45,10 @@ class Reply:
 
     @property
     def is_absent(self) -> bool:
-        """A 404 that is no JSON comes from a wrong address, and says nothing about a box."""
+        """Whether the provider says that the thing asked for does not exist.
+
+        A 404 that is not JSON comes from a wrong address, and says nothing about a box.
+        """
         return self.status == 404 and isinstance(self.data, dict)
 
 
@@ -63,6 +68,7 @@ def is_loopback(url: str) -> bool:
 
 
 def check_private(url: str, what: str) -> None:
+    """Raise ProviderError unless `url` is HTTPS or loopback, so that no key travels in clear."""
     try:
         private = httpx.URL(url).scheme == "https" or is_loopback(url)
     except (ValueError, httpx.InvalidURL):
@@ -72,7 +78,7 @@ def check_private(url: str, what: str) -> None:
 
 
 def retry_after(header: str | None, now: float) -> float | None:
-    """In seconds. The header holds either those or a date."""
+    """Return the seconds that a Retry-After header asks for. It holds either seconds or a date."""
     with suppress(ValueError):
         seconds = float(header or "")
         return max(0.0, seconds) if math.isfinite(seconds) else None
@@ -91,6 +97,8 @@ def _words(data: Any, text: str) -> str:
 
 
 class Api:
+    """A client for one provider's HTTP API."""
+
     def __init__(
         self,
         title: str,
@@ -102,7 +110,7 @@ class Api:
         intervals: Mapping[str, float] | None = None,
         is_throttled: Callable[[Reply], bool] = lambda reply: reply.status == 429,
     ) -> None:
-        """`intervals` has the least seconds between two requests, by what they are for."""
+        """Set up the client. `intervals` gives the least seconds between requests, by purpose."""
         self.title, self.credential = title, credential
         self.url: str = credential.options.get("base_url", url)
         check_private(self.url, f"The base_url of the credential {credential.name!r}")
@@ -131,7 +139,10 @@ class Api:
         *,
         once: bool = False,
     ) -> Reply:
-        """The reply, be it a refusal. With `once`, nothing that may have acted is sent again."""
+        """Send a request, with retries, and return the reply even if it is a refusal.
+
+        With `once`, a request that may have taken effect is never sent again.
+        """
         for attempt in range(1, TRIES + 1):
             pause = self.credential.poll_interval * 2 ** (attempt - 2) * random.uniform(1, 1.25)
             failure: ProviderError
@@ -169,7 +180,7 @@ class Api:
         self, what: str, method: str, path: str, query: Mapping[str, Any] | None, body: Any
     ) -> tuple[Reply, float | None]:
         token = self._token()
-        if not re.fullmatch("[!-~]+", token):  # The client's own complaint would repeat it.
+        if not re.fullmatch("[!-~]+", token):  # httpx's own error would show the key.
             raise causes.bad_key(self.title, self.credential, "it is empty, or not one word")
         with self._lock:
             now = time.monotonic()
@@ -191,7 +202,7 @@ class Api:
         return Reply(response.status_code, data, said), asked
 
     def refusal(self, what: str, reply: Reply) -> ProviderError:
-        """For what means the same at every provider."""
+        """Return the error for a refusal, by the statuses that mean the same at every provider."""
         if reply.status == 401:
             return causes.bad_key(self.title, self.credential, reply.said)
         if reply.status == 402:
@@ -204,7 +215,10 @@ class Api:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """A reply of an unknown shape is as good as none: it must not pass for an empty list."""
+        """Turn an error in reading a reply into a NoAnswerError.
+
+        A reply of an unknown shape counts as no reply, so that it cannot pass for an empty list.
+        """
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
@@ -216,7 +230,10 @@ class Api:
 
 
 def pages(fetch: Callable[[str | None], tuple[list[Any], str | None]]) -> list[Any]:
-    """`fetch` takes a page's token, and returns its rows and the next page's token."""
+    """Return the rows of all pages.
+
+    `fetch` takes a page's token, and returns that page's rows and the next page's token.
+    """
     rows: list[Any] = []
     token, seen = None, set()
     while True:
@@ -230,6 +247,6 @@ def pages(fetch: Callable[[str | None], tuple[list[Any], str | None]]) -> list[A
 
 
 def dollars(value: Any) -> float | None:
-    """Nothing is free: a zero is a price that has not been filled in."""
+    """Return a price as a float, or None if it is not valid. A zero was never filled in."""
     known = isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 1e9
     return float(value) if known else None

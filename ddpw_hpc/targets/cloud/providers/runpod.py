@@ -55,6 +55,8 @@ ask DELETE {url}/v2/pods/"$RUNPOD_POD_ID" || ask POST {url}/graphql \\
 
 
 class Adapter:
+    """The Provider for RunPod."""
+
     self_destruct = boot.SELF_DESTRUCT
     python: str | None = None
 
@@ -126,7 +128,10 @@ class Adapter:
             return f"{kind}/{reply.data['id']}"
 
     def _not_created(self, reply: Reply, offer: Offer) -> ProviderError:
-        """400 is for no capacity and for a broken rule alike. Only the words tell them apart."""
+        """Return the error for a refused order, chosen by the words of the reply.
+
+        RunPod answers 400 both when it has no capacity and when a rule is broken.
+        """
         said = reply.said.lower()
         if reply.status in (400, 403) and re.search("balance|funds", said):
             return causes.no_funds(TITLE, reply.said)

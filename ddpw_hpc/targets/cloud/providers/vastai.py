@@ -34,6 +34,8 @@ _ENDING = "KEY=$CONTAINER_API_KEY\nask DELETE {url}/api/v0/instances/$CONTAINER_
 
 
 class Adapter:
+    """The Provider for Vast.ai."""
+
     self_destruct = boot.SELF_DESTRUCT
 
     def __init__(self, credential: Credential, folder: Path) -> None:
@@ -135,7 +137,10 @@ class Adapter:
         return box
 
     def _attach(self, box_id: str, key: str) -> None:
-        """Vast.ai's SSH proxy needs this. A direct login does not, so a failure can wait."""
+        """Attach our SSH key to a box. After a failure, the next look at the box tries again.
+
+        Vast.ai's SSH proxy needs the key attached. A direct login does not, so a failure can wait.
+        """
         with suppress(ProviderError):
             path = f"/api/v0/instances/{box_id}/ssh/"
             reply = self._api.ask(ATTACH, "POST", path, body={"ssh_key": key}, once=True)
@@ -207,7 +212,7 @@ def _is_bad_key(reply: Reply) -> bool:
 
 
 def _is_gone(reply: Reply) -> bool:
-    """A key that is refused with a 404 must not pass for a box that has been deleted."""
+    """Whether a reply says that a box is gone. A 404 that refuses the key does not count."""
     return reply.is_absent and not _is_bad_key(reply)
 
 
