@@ -13,6 +13,8 @@ __all__ = ["inject_platform_args"]
 
 
 class _UnknownFlagError(DdpwError, KeyError):
+    """`include` names a field that has no flag."""
+
     def __str__(self) -> str:
         return str(self.args[0])
 
@@ -39,7 +41,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "console_logs": {"help": "a folder for a copy of the logs"},
     "verbose": {"action": BooleanOptionalAction, "default": True, "help": "announce jobs"},
 }
-# Only on request: adding these to every parser could clash with a script's own flags.
+# These are added only if `include` names them, because they could clash with a script's own.
 _OPTIONAL_FLAGS: dict[str, dict[str, Any]] = {
     "n_procs_per_node": {"type": int, "help": "ranks on each node"},
     "name": {"help": "the job's name"},

@@ -22,9 +22,10 @@ def logs(job_id: str, *, follow: bool = False) -> None:
 
 
 def kill_all(*, fetch: bool = True, client: Client | None = None) -> list[str]:
-    """Cancel every job on a rented box, fetch its files, and delete the box. Returns their names.
+    """Cancel every job on a rented box, fetch its files, and delete the box.
 
-    It goes on past a provider that fails, and then raises ProviderError with what may be left.
+    It returns the names of the deleted boxes. If a provider fails, it goes on with the others, and
+    then raises a ProviderError that says what may be left.
     """
     from .control.config.settings import Config
     from .targets.cloud import abandoned_boxes

@@ -1,1 +1,1 @@
-"""The front doors. Each only builds a JobSpec."""
+"""The decorators and the other public ways to start a job. Each only builds a JobSpec."""

@@ -29,7 +29,7 @@ def configure(registry: Mapping[str, Any] | None = None, use: Iterable[str] | No
 
 
 def gpu_fields(gpus: int | str) -> dict[str, Any]:
-    """For `4`, `"A100"` or `"A100:4"`."""
+    """Return the Platform fields for a request for GPUs, such as `4`, `"A100"` or `"A100:4"`."""
     if not isinstance(gpus, str) or gpus.strip().isdecimal():
         return {"n_gpus_per_node": gpus}
     kind, colon, count = gpus.rpartition(":")

@@ -21,11 +21,16 @@ from .task import Task, checked_platform
 
 
 class _ClosedError(DdpwError, RuntimeError):
+    """Work was submitted to an Executor that has been shut down."""
+
     pass
 
 
 class Executor(concurrent.futures.Executor):
-    """Each `submit` is one job. For many short calls, a decorated function's `map` is faster."""
+    """An executor that runs each submitted call as one job on a Platform.
+
+    For many short calls, a decorated function's `map` is faster.
+    """
 
     def __init__(
         self, platform: Platform, max_workers: int | None = None, *, client: Client | None = None
@@ -42,7 +47,10 @@ class Executor(concurrent.futures.Executor):
     def submit(
         self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any
     ) -> concurrent.futures.Future[Any]:
-        """A plain function runs as under `@remote`. A failure is a RemoteError in the future."""
+        """Submit a call as a job, and return its future, which holds a RemoteError on failure.
+
+        A plain function runs as it would under `@remote`.
+        """
         if self._closed:
             raise _ClosedError("This Executor has been shut down, and takes no more work.")
         kind = type(fn) if isinstance(fn, Task) else RemoteFunction
@@ -64,5 +72,5 @@ class Executor(concurrent.futures.Executor):
         try:
             if not isinstance(error, KeyboardInterrupt):
                 self.shutdown()
-        finally:  # Only Ctrl-C leaves work behind, and nobody could collect it.
+        finally:  # Cancel the jobs left after a Ctrl-C, because nobody could collect their results.
             self._pool.each(lambda future, job: future.cancel() or status.cancel(job))

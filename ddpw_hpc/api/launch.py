@@ -16,7 +16,10 @@ from .task import checked_client, checked_platform
 
 
 def with_devices(platform: Platform | None, options: dict[str, Any], owner: str) -> Platform:
-    """`devices` counts GPUs on each node; or ranks, where the job computes on CPUs."""
+    """Return the Platform with the options applied, which are `@remote`'s and `devices`.
+
+    `devices` counts the GPUs on each node, or the ranks if the job computes on CPUs or MPS.
+    """
     options = dict(options)
     devices = options.pop("devices", None)
     base = Platform() if platform is None else checked_platform(platform)
@@ -33,7 +36,7 @@ def with_devices(platform: Platform | None, options: dict[str, Any], owner: str)
 
 
 def _own_command() -> tuple[bool, tuple[str, ...]]:
-    """Whether the running program is a module, and its name and arguments."""
+    """Return whether the running program is a module, and its name with its arguments."""
     main = sys.modules["__main__"]
     spec, file = getattr(main, "__spec__", None), getattr(main, "__file__", None)
     if spec and spec.name != "__main__":

@@ -23,7 +23,10 @@ SPELLINGS = {
 def translated(
     options: dict[str, Any], owner: str = "@remote", others: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    """As Platform's fields. `others` are further names to suggest."""
+    """Return the options under the names of Platform's fields, and refuse unknown ones.
+
+    `others` are further names to suggest for a misspelt option.
+    """
     for name in options:
         if SPELLINGS.get(name) in options:
             raise PlatformError(
@@ -36,7 +39,7 @@ def translated(
 
 
 class RemoteFunction(Task):
-    """What `@remote` returns. Calling it is a plain call, in this process."""
+    """A function decorated with `@remote`. Calling it is a plain call, in this process."""
 
     _kind = "remote"
 
@@ -44,7 +47,7 @@ class RemoteFunction(Task):
         return self.__wrapped__(*args, **kwargs)
 
     def options(self, **changes: Any) -> RemoteFunction:
-        """A copy with other options."""
+        """Return a copy with these options changed."""
         return super().options(**translated(changes))
 
 

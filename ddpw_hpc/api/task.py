@@ -42,6 +42,8 @@ def checked_client(client: object) -> Client:
 
 
 class Task:
+    """A function bound to a Platform, with the methods that run it as a job or a sweep."""
+
     # `control` is imported on first use: every rank imports this module, and submits nothing.
     _kind: ClassVar[Kind]
     __wrapped__: Callable[..., Any]
@@ -68,32 +70,35 @@ class Task:
         return type(self), (self.__wrapped__, self.platform)
 
     def __get__(self: T, instance: object, owner: type | None = None) -> T:
-        """On a method, the instance becomes the first argument."""
+        """Bind a decorated method, so that the instance becomes its first argument."""
         if instance is None:
             return self
         return type(self)(functools.partial(self.__wrapped__, instance), self.platform, self.client)
 
     def options(self: T, **changes: Any) -> T:
-        """A copy with other Platform fields, or another `client`."""
+        """Return a copy with other Platform fields, or another `client`."""
         client = changes.pop("client", self.client)
         return type(self)(self.__wrapped__, self.platform.replace(**changes), client)
 
     def spec(self, /, *args: Any, **kwargs: Any) -> JobSpec:
-        """What would be submitted."""
+        """Return the JobSpec for a call with these arguments, without submitting it."""
         self._check_call(args, kwargs)
         return JobSpec(
             self.platform, self._kind, self.__wrapped__, args, kwargs, client=self.client
         )
 
     def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], where: str = "") -> None:
-        """A missing argument should not take a wait in the queue to show."""
+        """Raise CallError if the function cannot take these arguments.
+
+        Otherwise a missing argument would show only after a wait in the queue.
+        """
         from ..node.rank.task_call import injected_names
 
         function = self.__wrapped__
         ours = injected_names(function, len(args)) if self._kind == "wrapper" else []
         try:
             signature = inspect.signature(function, follow_wrapped=False)
-        except (TypeError, ValueError):  # Built-in functions may have none.
+        except (TypeError, ValueError):  # Built-in functions may have no signature.
             return
         try:
             signature.bind(*args, **dict.fromkeys(ours) | kwargs)
@@ -102,19 +107,23 @@ class Task:
             raise CallError(f"{name}{signature} cannot be called so{where}: {error}.") from None
 
     def start(self, /, *args: Any, **kwargs: Any) -> Job:
-        """On this machine, wait, and raise on failure. Elsewhere, return once the job is queued."""
+        """Start the call as a job, and return the Job.
+
+        On this machine it waits, and raises on failure. Elsewhere it returns once the job is
+        queued.
+        """
         from ..control.run import calls
 
         return calls.start(self.spec(*args, **kwargs))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Job:
-        """Return at once. The job outlives this process."""
+        """Submit the call as a job, and return the Job at once. The job outlives this process."""
         from ..control.run import calls
 
         return calls.submit(self.spec(*args, **kwargs))
 
     def run(self, /, *args: Any, stream_logs: bool = True, **kwargs: Any) -> Any:
-        """Wait, and return rank 0's value."""
+        """Run the call as a job, wait for it, and return rank 0's value."""
         from ..control.run import calls
 
         return calls.run(self.spec(*args, **kwargs), stream_logs=stream_logs)
@@ -159,7 +168,7 @@ class Task:
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[Any]:
-        """As `submit_map`, but wait for all trials, and return their values in input order."""
+        """Run trials as `submit_map` does, wait for all, and return their values in input order."""
         from ..control.run import calls
 
         spec, trials = self._trials(iterable, parallelism, pack, kwargs)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class WrappedFunction(Task):
-    """What `@wrapper` returns. Calling it is `start`."""
+    """A function decorated with `@wrapper`. Calling it is the same as calling its `start`."""
 
     _kind = "wrapper"
 
@@ -42,26 +42,30 @@ class Wrapper:
         return WrappedFunction(function, self.platform, self.client)
 
     def options(self, **changes: Any) -> Wrapper:
-        """A copy with other Platform fields, or another `client`."""
+        """Return a copy with other Platform fields, or another `client`."""
         client = changes.pop("client", self.client)
         return Wrapper(self.platform.replace(**changes), client=client)
 
     def spec(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> JobSpec:
-        """What would be submitted."""
+        """Return the JobSpec for a call of the function, without submitting it."""
         return self._task(function).spec(*args, **kwargs)
 
     def start(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
-        """On this machine, wait, and raise on failure. Elsewhere, return once the job is queued."""
+        """Start a call of the function as a job, and return the Job.
+
+        On this machine it waits, and raises on failure. Elsewhere it returns once the job is
+        queued.
+        """
         return self._task(function).start(*args, **kwargs)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
-        """Return at once. The job outlives this process."""
+        """Submit a call as a job, and return the Job at once. The job outlives this process."""
         return self._task(function).submit(*args, **kwargs)
 
     def run(
         self, function: Callable[..., Any], /, *args: Any, stream_logs: bool = True, **kwargs: Any
     ) -> Any:
-        """Wait, and return rank 0's value."""
+        """Run a call of the function as a job, wait for it, and return rank 0's value."""
         return self._task(function).run(*args, stream_logs=stream_logs, **kwargs)
 
     def map(

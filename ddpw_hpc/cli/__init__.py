@@ -15,17 +15,18 @@ from ..spec.messages import say
 
 
 def main() -> None:
+    """Run the `ddpw` command, and turn our errors into a message and an exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         codecs.register_error("ddpw", _escape)
         sys.stdout.reconfigure(errors="ddpw")
     try:
         _dispatch()
-    except KeyboardInterrupt:  # Typer sees only those that come once a command has begun.
+    except KeyboardInterrupt:  # Typer handles Ctrl-C only once a command has begun.
         sys.exit(130)
 
 
 def _escape(error: Any) -> tuple[str | bytes, int]:
-    """A file's name keeps its bytes. Other text that the locale lacks is escaped."""
+    """Encode text that the locale lacks: a file's name keeps its bytes, and the rest is escaped."""
     try:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:
@@ -33,7 +34,7 @@ def _escape(error: Any) -> tuple[str | bytes, int]:
 
 
 def _dispatch() -> None:
-    # Importing makes no garbage, and collecting at exit is for nothing: both take a while.
+    # Skip garbage collection during imports and at exit, where it takes time and gains nothing.
     gc.disable()
     from .app import build
 

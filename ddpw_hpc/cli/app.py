@@ -85,7 +85,10 @@ def _add(app: typer.Typer, name: str) -> None:
 
 
 def _plain_switches(command: Any, parent: Any = None) -> None:
-    """Recent releases of typer show `<bool>` after a switch, as if it took a value."""
+    """Keep the help from showing `<bool>` after a switch.
+
+    Recent releases of typer show it, as if the switch took a value.
+    """
     context = typer.Context(command, parent, **command.context_settings)
     for parameter in command.get_params(context):
         if getattr(parameter, "is_flag", False):
@@ -95,7 +98,10 @@ def _plain_switches(command: Any, parent: Any = None) -> None:
 
 
 def build(first_word: str | None) -> Any:
-    """Help, completion and a mistyped name need every command."""
+    """Build the program with only the command that `first_word` names, or else with all.
+
+    Help, completion and a mistyped name need every command.
+    """
     app = typer.Typer(
         help="Run a script or any command on this machine, on Slurm, over SSH or on rented GPUs.",
         epilog="Try `ddpw run --procs 2 SCRIPT.py`. `ddpw COMMAND --help` lists its flags.",

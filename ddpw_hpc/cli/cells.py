@@ -28,9 +28,9 @@ _WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
 _DRESSED = re.compile(r"[-+(']?\s*[$€£]?\s*-?\d[\d.,]*\s*[%$€£)-]?")
 UNTYPED = inspect.Parameter.empty
-"""For a parameter without an annotation: the text decides."""
+"""The annotation of a parameter that has none. Its value's type is inferred from the text."""
 AS_TEXT = object()
-"""For a command's placeholder: the text stays, but for a decimal comma."""
+"""The annotation of a command's placeholder. The text is kept, but a decimal comma becomes `.`."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,22 @@ class Style:
     """How a file writes its numbers."""
 
     commas_possible: bool = False
-    """Its separator is not a comma, so a comma in a cell may be a decimal one."""
+    """Whether a comma in a cell may be a decimal mark, because the separator is not a comma."""
     commas_certain: bool = False
-    """Some cell, such as `0,1`, can mean nothing else."""
+    """Whether some cell, such as `0,1`, proves that the file uses decimal commas."""
 
     @staticmethod
     def of(cells: Iterable[str], separator: str) -> "Style":
+        """Work out a file's style from its cells and its separator."""
         sure = any(_WITH_COMMA.fullmatch(cell) and not _GROUPED.fullmatch(cell) for cell in cells)
         return Style(separator != ",", sure and separator != ",")
 
 
 def _number_text(text: str, style: Style, *, must_be_number: bool) -> str | None:
-    """A number as Python spells it; None for other text. Refuses what could be two numbers."""
+    """Return a number's text as Python spells it, or None if the text is no number.
+
+    Raise ValueError if it could be read in two ways, or looks like a formatted number.
+    """
     text = text.replace("\u2212", "-")
     comma, grouped = _WITH_COMMA.fullmatch(text), _GROUPED.fullmatch(text)
     if _NUMBER.fullmatch(text) and not (grouped and style.commas_certain):
@@ -99,7 +103,7 @@ def _choose(text: str, choices: dict[str, Any]) -> Any:
 
 
 def convert(text: str, annotation: Any, style: Style) -> Any:
-    """Raises a ValueError that says what is wrong with the text."""
+    """Convert text to the annotated type, or raise a ValueError that says what is wrong with it."""
     origin, members = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is AS_TEXT:
         return (
@@ -147,7 +151,7 @@ def _first_that_fits(text: str, members: tuple[Any, ...], style: Style) -> Any:
 
 
 def annotations(function: Callable[..., Any]) -> dict[str, Any]:
-    """Each parameter's annotation. One that cannot be evaluated does not spoil the others."""
+    """Return each parameter's annotation, or UNTYPED for one that cannot be evaluated."""
     found, scope = {}, getattr(inspect.unwrap(function), "__globals__", {})
     for name, parameter in inspect.signature(function).parameters.items():
         holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})

@@ -1,4 +1,4 @@
-"""`ddpw cloud`: offers, boxes, costs, and the panic button."""
+"""`ddpw cloud`: connecting accounts, listing offers, boxes and costs, and deleting all boxes."""
 
 import time
 from typing import Annotated
@@ -152,7 +152,7 @@ def kill_all(
     """Cancel every job on a rented box, fetch its files, and delete the box."""
     try:
         credentials = list(Config.load().credentials.values())
-    except DdpwError as error:  # Each lease holds all that is needed to end it.
+    except DdpwError as error:  # Go on, because each lease holds all that is needed to end it.
         warn(str(error))
         credentials = []
     result = abandoned_boxes.kill_all(Home.default(), credentials, fetch=not no_fetch)

@@ -95,7 +95,8 @@ def _run(command: list[str]) -> int:
         say(f"cannot run {command[0]!r}: {error.strerror}.")
         return 127 if isinstance(error, FileNotFoundError) else 126
     signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to the command as well.
+    # Ignore Ctrl-C here, because the terminal sends it to the command as well.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     code = child.wait()
     return code if code >= 0 else 128 - code
 

@@ -1,4 +1,4 @@
-"""Command lines that are valid, but probably not what was meant."""
+"""Warnings about command lines that are valid, but probably not what was meant."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,10 @@ _OUR_FLAGS = (
 
 
 def point_out(spec: JobSpec) -> None:
-    """Either slip would start a job for the cluster on the login node."""
+    """Warn of our flags after the script, and of a cluster's flags without `--target`.
+
+    Either mistake would run a job that is meant for the cluster on the login node.
+    """
     given = given_fields(spec.platform)
     if spec.kind == "script" and not given and (flag := _stray_flag(*spec.command)):
         script = spec.command[0]
@@ -28,7 +31,7 @@ def point_out(spec: JobSpec) -> None:
 
 
 def _stray_flag(script: str, *arguments: str) -> str | None:
-    """One of our flags that the script itself never mentions."""
+    """Return the first of our flags among the arguments that the script's source never mentions."""
     flags = [flag for word in arguments if (flag := word.partition("=")[0]) in _OUR_FLAGS]
     with suppress(OSError):
         source = Path(script).read_bytes() if flags else b""

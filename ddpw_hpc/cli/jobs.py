@@ -114,7 +114,7 @@ def _trial_logs(
     follow: bool,
     as_json: bool,
 ) -> None:
-    """Following a sweep prints each trial's log when that trial ends."""
+    """Print the logs of one trial or of all. With `follow`, print each when its trial ends."""
     size = job.platform.world_size
     chosen: Iterable[Trial] = Sweep(job) if index is None else [output.trial_of(job, index)]
     if follow:

@@ -51,7 +51,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def seconds(flag: str, text: str) -> float:
-    """A span such as `90m`. A bare number is seconds."""
+    """Return the seconds in a flag's value, such as `90m`. A bare number is seconds."""
     with suppress(ValueError):
         if float(text) >= 0:
             return float(text)
@@ -62,6 +62,7 @@ def seconds(flag: str, text: str) -> float:
 
 
 def trial_of(job: JobFolder, index: int) -> Trial:
+    """Return the trial that `--trial` names, or raise if the job has no such trial."""
     if not job.manifest.sweep:
         raise DdpwError(f"--trial is for sweeps, and {job.id} is a single job.")
     if index >= (count := job.manifest.sweep.count):
@@ -76,7 +77,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """On a terminal that is too narrow for the columns, each row becomes a paragraph."""
+    """Print a table. On a terminal too narrow for its columns, each row becomes a paragraph."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -106,7 +107,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def _widths(rows: list[list[str]], room: int) -> list[int] | None:
-    """The columns with the most to spare give way. None if short words would have to break."""
+    """Return column widths that fit into `room`, or None if short words would have to break.
+
+    The columns with the most to spare are narrowed first.
+    """
     from rich.cells import cell_len
 
     columns = list(zip(*rows, strict=True))
@@ -124,6 +128,7 @@ def _widths(rows: list[list[str]], room: int) -> list[int] | None:
 
 
 def exit_as(job: JobFolder, end: End) -> NoReturn:
+    """Exit with the job's exit code, after saying how it ended if it did not complete."""
     if end.reason != "completed":
         say(
             f"{'sweep' if job.manifest.sweep else 'job'} {job.id} ({job.manifest.name}) "

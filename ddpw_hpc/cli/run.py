@@ -36,7 +36,10 @@ Detach = Annotated[
 
 
 def on_slurm(platform: Platform) -> Platform:
-    """For the commands that make sense only for a queue."""
+    """Return the Platform for a command that needs a queue, with Slurm as the default target.
+
+    A target that has no queue is refused, unless the Platform has fallback targets.
+    """
     if "target" not in given_fields(platform):
         return platform.replace(target=SLURM)
     if not is_queued(platform.target) and not platform.fallback_targets:
@@ -47,6 +50,7 @@ def on_slurm(platform: Platform) -> Platform:
 
 
 def spec_of(platform: Platform, words: list[str] | None, module: bool) -> JobSpec:
+    """Return the JobSpec for a command line's words, which name a script, module or program."""
     if not words:
         raise DdpwError("Say what to run: SCRIPT.py ARGS, -m MODULE ARGS, or -- COMMAND.")
     after_dashes = sys.argv[-len(words) - 1 :][0] == "--" and os.access(words[0], os.X_OK)
@@ -69,7 +73,10 @@ def run(
 
 
 def _without_repeat(job: JobFolder, end: End) -> End:
-    """A single rank's traceback has just been streamed, unless its log went elsewhere."""
+    """Return the end without its traceback, if the user has just seen that in the streamed log.
+
+    This holds for a job of a single rank, unless standard output and error go to different places.
+    """
     failure = end.failure
     if failure and failure.kind == "exception" and job.platform.world_size == 1:
         with suppress(OSError):

@@ -33,8 +33,10 @@ _FUNCTION = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 
 
 class SweepCommand(TyperCommand):
+    """The parser of `ddpw sweep`, which also accepts our flags after a function's name."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Flags after a script are the script's, but those after a function are ours."""
+        """Parse the words. Flags after a script are the script's, but after a function ours."""
         words = self.make_parser(ctx).parse_args(list(args))[0].get("words")
         if isinstance(words, list | tuple) and words and _FUNCTION.fullmatch(words[0]):
             ctx.allow_interspersed_args = True
@@ -127,7 +129,10 @@ def _load(where: str, name: str) -> Callable[..., Any]:
 
 
 def _function_spec(function: Callable[..., Any], flags: Platform) -> tuple[JobSpec, Parameters]:
-    """A decorated function keeps its own Platform, with the flags on top."""
+    """Return the JobSpec for sweeping a function, and the parameters that trials can give it.
+
+    A decorated function keeps its own Platform, with the flags applied on top.
+    """
     task = (
         type(function)(function, overlaid(function.platform, given_fields(flags)), function.client)
         if isinstance(function, Task)

@@ -64,7 +64,7 @@ def _live(watch: Watch, console: Console, interval: float) -> None:
 
 @contextmanager
 def _keys() -> Iterator[None]:
-    """Keys arrive at once, and are not echoed."""
+    """Within the block, make the terminal pass on each key at once, without echoing it."""
     import termios
     import tty
 

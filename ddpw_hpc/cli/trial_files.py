@@ -19,21 +19,21 @@ from . import cells
 from .cells import Style
 
 Rows = list[tuple[int, list[str]]]
-"""Cells, with their line's number."""
+"""A file's rows, each as its line number and its cells."""
 _HEADER_WITHIN = 50
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """What the task takes."""
+    """The parameters of a function, or the placeholders of a command, that trials can fill."""
 
     kinds: dict[str, Any]
-    """Each name's annotation."""
+    """The annotation of each parameter, by name."""
     required: frozenset[str]
     takes_any: bool = False
 
     def match(self, heading: str) -> str | None:
-        """`Batch Size` is `batch_size`."""
+        """Return the parameter that a heading names, or None. `Batch Size` names `batch_size`."""
         if heading in self.kinds:
             return heading
         loose = re.sub(r"[\s-]+", "_", heading).lower()
@@ -43,6 +43,7 @@ class Parameters:
         return heading if self.takes_any and heading.isidentifier() else None
 
     def named(self, heading: str, where: str) -> str:
+        """Return the parameter that a heading names, or raise an error that begins with `where`."""
         if name := self.match(heading):
             return name
         hint = did_you_mean(heading, self.kinds) or f" It has: {', '.join(self.kinds) or 'none'}."
@@ -52,6 +53,7 @@ class Parameters:
         raise DdpwError(f"{where}: the task has no {noun} {heading!r}.{hint}")
 
     def value(self, name: str, text: str, style: Style, where: str) -> Any:
+        """Convert a cell's text to the type of the parameter `name`."""
         try:
             return cells.convert(text, self.kinds.get(name, cells.UNTYPED), style)
         except ValueError as error:
@@ -59,7 +61,10 @@ class Parameters:
 
 
 def combine(grids: list[str], file: Path | None, parameters: Parameters) -> list[dict[str, Any]]:
-    """Each row of the file with each point of the grid. The last grid varies fastest."""
+    """Return the trials' arguments: each row of the file combined with each point of the grids.
+
+    The last grid varies fastest.
+    """
     axes: dict[str, list[Any]] = {}
     for grid in grids:
         heading, equals, listed = grid.partition("=")
@@ -88,7 +93,10 @@ def combine(grids: list[str], file: Path | None, parameters: Parameters) -> list
 
 
 def _warn_of_stray_text(rows: list[tuple[str, dict[str, Any]]], parameters: Parameters) -> None:
-    """`n/a` among numbers is likelier a slip than `auto` is, but only an annotation can tell."""
+    """Warn if a parameter without an annotation gets numbers in some rows and text in others.
+
+    `n/a` among numbers is probably a mistake and `auto` is not, but only an annotation can tell.
+    """
     numeric = {
         name for _, row in rows for name, value in row.items() if type(value) in (int, float)
     }
@@ -119,7 +127,10 @@ def _read(file: Path, parameters: Parameters) -> Iterator[tuple[str, dict[str, A
 
 
 def _json_objects(text: str, file: str) -> Iterator[tuple[int, Any]]:
-    """One object to a line; or several lines to an object; or all of them in one list."""
+    """Yield each JSON object in the text with a line number.
+
+    An object may take one line or several, and all of them may be in one list.
+    """
     decoder, position, line = json.JSONDecoder(), 0, 1
     while start := re.compile(r"[^\s,]").search(text, position):
         line += text.count("\n", position, start.start())
@@ -164,7 +175,10 @@ def _split(text: str, separator: str, file: str) -> Rows:
 
 
 def _find_header(text: str, file: str, parameters: Parameters) -> tuple[str, Rows]:
-    """The separator, and the rows from the header on. The header names the most parameters."""
+    """Return the file's separator, and its rows from the header on.
+
+    The header is the row that names the most parameters.
+    """
     best: tuple[int, str, Rows] = (0, ",", [])
     for separator in ",;\t|":
         rows = _split(text, separator, file)
@@ -198,7 +212,7 @@ def _csv_rows(text: str, file: str, parameters: Parameters) -> Iterator[tuple[st
     width = max(position for position, name in enumerate(names) if name) + 1
     for line, row in body:
         where = f"{file}, line {line}"
-        if row == header:  # Two files were joined.
+        if row == header:  # The header repeats where two files were joined.
             continue
         cells_by_name = list(itertools.zip_longest(names, row, fillvalue=""))
         if len(row) < width or any(cell and not name for name, cell in cells_by_name):

@@ -21,18 +21,22 @@ from ..store.home import Home
 
 
 def has_desktop() -> bool:
+    """Whether the user sits at this machine's desktop, where a browser can be opened."""
     is_graphical = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
     return bool(is_graphical) and sys.stdout.isatty() and "SSH_CONNECTION" not in os.environ
 
 
 def _save(home: Home, port: int, link: str) -> Path | None:
-    """A page that leads to the link, in a folder that only its owner can enter."""
+    """Save a page that redirects to the link, and return its path, or None if that fails.
+
+    The page is in a folder that only its owner can enter.
+    """
     try:
         page = home.area("dashboard") / f"{processes.host()}-{port}.html"
         with records.replacing(page) as file:
             os.fchmod(file.fileno(), 0o600)
             file.write(f'<meta http-equiv="refresh" content="0; url={link}">\n'.encode())
-    except StoreError as error:  # A full disk is when one wants to look.
+    except StoreError as error:  # Go on, since the user may need the dashboard most on a full disk.
         warn(str(error))
         return None
     return page
@@ -46,6 +50,7 @@ def _login() -> str:
 
 @contextmanager
 def handed_over(home: Home, port: int, link: str, *, browse: bool) -> Iterator[None]:
+    """Give the user the link, and with `browse` open it. Delete its saved page after the block."""
     page = _save(home, port, link)
     try:
         say(
@@ -57,7 +62,8 @@ def handed_over(home: Home, port: int, link: str, *, browse: bool) -> Iterator[N
         else:
             say("open this link, and keep it to yourself: it can start jobs as you.")
             print(link, flush=True)
-        if page and browse:  # The link itself would show in the browser's command line.
+        # Open the saved page, because the link itself would show in the browser's command line.
+        if page and browse:
             threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
         yield
     finally:

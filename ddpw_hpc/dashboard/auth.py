@@ -13,7 +13,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-# Any port, since `ssh -L` may listen on another than ours.
+# Any port is accepted, because `ssh -L` may listen on a different one from ours.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 _HEADERS = {
     "Content-Security-Policy": (
@@ -30,6 +30,8 @@ _HEADERS = {
 
 
 class Authentication:
+    """ASGI middleware that refuses unauthorised requests, and adds security headers to answers."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
 
@@ -43,7 +45,7 @@ class Authentication:
         answer = self._refusal(Headers(scope=scope), given) or (
             self._app if slash else RedirectResponse(f"/{self._token}/")
         )
-        # Without the token, which must not turn up in an error's text.
+        # Pass the path on without the token, which must not turn up in an error's text.
         await answer({**scope, "path": f"/{rest}", "raw_path": None}, receive, send_hardened)
 
     def _refusal(self, headers: Headers, token: str) -> ASGIApp | None:

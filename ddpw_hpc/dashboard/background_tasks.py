@@ -18,17 +18,22 @@ _LAST_WAIT = 3.0
 
 @dataclass
 class BackgroundTask:
+    """One action that runs in the background, as the page shows it."""
+
     id: int
     title: str
     state: str = "running"
-    """Then `done` or `failed`."""
+    """`running`, and then `done` or `failed`."""
     message: str = ""
     job: str | None = None
     dismissed: bool = False
 
 
 def explained(error: Exception) -> str:
-    """Call it while the error is being handled."""
+    """Return the message to show for an error, and print the traceback of an unexpected one.
+
+    It must be called while the error is being handled.
+    """
     if isinstance(error, DdpwError):
         return str(error)
     traceback.print_exc()
@@ -36,6 +41,8 @@ def explained(error: Exception) -> str:
 
 
 class BackgroundTasks:
+    """The running and recent background tasks. `afterwards` is called whenever one ends."""
+
     def __init__(self, afterwards: Callable[[], None]) -> None:
         self._afterwards, self._ids = afterwards, itertools.count(1)
         self._lock = threading.Lock()
@@ -53,10 +60,10 @@ class BackgroundTasks:
         once: bool = True,
         ends: bool = False,
     ) -> BackgroundTask:
-        """`work` returns what to tell the user.
+        """Run `work` in a thread, and return its task. `work` returns the message for the user.
 
-        `once`: join one of this title that is running. `ends`: it ends jobs or boxes, so the
-        server's exit waits for it.
+        With `once`, a running task of the same title is returned instead. `ends` marks work that
+        ends jobs or boxes, which the server waits for when it exits.
         """
         with self._lock:
             running = [task for task in self._all if task.state == "running"]
@@ -72,7 +79,10 @@ class BackgroundTasks:
         return task
 
     def close(self) -> None:
-        """Interrupt as Ctrl-C would a command, lest a box be ordered behind the exit's back."""
+        """Wait for the tasks that end jobs or boxes, and interrupt the others as Ctrl-C would.
+
+        Otherwise a task could still order a box while the server exits.
+        """
         with self._lock:
             alive = {t: own for t, own in self._threads.items() if own[0].state == "running"}
         for thread in (thread for thread, (_, ends) in alive.items() if not ends):

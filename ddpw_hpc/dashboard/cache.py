@@ -16,10 +16,12 @@ _LONGEST_REST = 60.0
 
 
 class NotYet(Exception):
-    """The work goes on. Ask again."""
+    """The answer is still being computed, so the page should ask again."""
 
 
 class _Flight:
+    """One computation of an answer in a thread of its own. `landed` is set when it has ended."""
+
     def __init__(self, work: Callable[[], Any], interval: float, previous: _Flight | None) -> None:
         self.began, self.stale_at = time.monotonic(), float("inf")
         self.previous, self.landed = previous, threading.Event()
@@ -38,20 +40,27 @@ class _Flight:
         self.previous = None
 
     def outcome(self) -> Any:
+        """Return the computed value, or raise the error that the computation raised."""
         if self._error:
             raise self._error
         return self._value
 
 
 class Cache:
-    """No request waits long: a browser has few connections, and a silent host would take all."""
+    """A cache whose answers are computed in threads, so that no request waits long.
+
+    A browser has few connections, and requests that waited for a silent host would take them all.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._flights: dict[Hashable, _Flight] = {}
 
     def get(self, key: Hashable, interval: float, work: Callable[[], T]) -> T:
-        """While slow work goes on: its previous outcome, or else NotYet."""
+        """Return the outcome of `work`, which is computed again once it is `interval` old.
+
+        While slow work goes on, return its previous outcome, or raise NotYet if there is none.
+        """
         with self._lock:
             flight = self._flights.pop(key, None)
             if flight is None or (flight.landed.is_set() and time.monotonic() >= flight.stale_at):
@@ -67,6 +76,6 @@ class Cache:
         return cast(T, previous.outcome())
 
     def expire(self) -> None:
-        """After an action, all that was known is out of date."""
+        """Drop all finished answers, because an action has made them out of date."""
         with self._lock:
             self._flights = {k: f for k, f in self._flights.items() if not f.landed.is_set()}

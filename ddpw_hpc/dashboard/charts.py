@@ -16,7 +16,10 @@ _MOST_METRICS, _MOST_NODES = 48, 8
 
 
 def _thinned(series: Series) -> Series:
-    """Each stretch keeps its lowest and highest point and a NaN, so that no spike is lost."""
+    """Return the series with few enough points for a chart.
+
+    Each stretch of it keeps its lowest and highest point and a NaN, so that no spike is lost.
+    """
     if len(series) <= 2 * _STRETCHES:
         return series
     kept = dict([series[0], series[-1]])
@@ -31,7 +34,7 @@ def _thinned(series: Series) -> Series:
 
 
 def _use(subject: Subject) -> dict[str, dict[str, Series]]:
-    """By resource, then by node: of the latest attempt, or of a sweep's workers."""
+    """Return the use of each resource by node, for the latest attempt or a sweep's workers."""
     found: dict[str, dict[str, Series]] = {}
     attempts = subject.job.current().latest_attempts() if subject.trial is None else []
     nodes = ((a, node, use) for a in attempts for node, use in read_usage(a, _BLOCKS).items())
@@ -55,5 +58,6 @@ def _charts(subject: Subject) -> dict[str, Any]:
 
 
 def charts(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    """Return the series for the charts of a job or a trial."""
     subject = Subject.of(dashboard, given)
     return dashboard.shared.get(("charts", subject), INTERVAL, lambda: _charts(subject))

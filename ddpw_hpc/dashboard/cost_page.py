@@ -1,4 +1,4 @@
-"""What rented boxes cost, the GPU time held on Slurm, and the panic button."""
+"""What rented boxes cost, the GPU time held on Slurm, and the button that deletes all boxes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _MOST_DELETED = 50
 
 
 def cost(dashboard: Dashboard, _: Given) -> dict[str, Any]:
-    """Neither a silent box nor a silent cluster may keep the figures and the button away."""
+    """Return the boxes with their costs, and the GPU time held on Slurm.
+
+    It does not wait for a silent box or cluster, so that the figures and the button still appear.
+    """
     hours = None
     with suppress(NotYet):
         dashboard.shared.get("reap", _INTERVAL, lambda: abandoned_boxes.reap(dashboard.home))
@@ -31,13 +34,14 @@ def cost(dashboard: Dashboard, _: Given) -> dict[str, Any]:
 
 
 def kill_all(dashboard: Dashboard, given: Given) -> BackgroundTask:
+    """Start to delete all boxes in the background, if the request confirms it."""
     if not given.flag("confirmed"):
         raise DdpwError("Deleting all boxes has to be confirmed.")
 
     def work(_: BackgroundTask) -> str:
         try:
             credentials = list(dashboard.config().credentials.values())
-        except DdpwError as error:  # Each lease holds all that is needed to end it.
+        except DdpwError as error:  # Go on, because each lease holds all that is needed to end it.
             warn(str(error))
             credentials = []
         result = abandoned_boxes.kill_all(dashboard.home, credentials, fetch=given.flag("fetch"))
@@ -50,6 +54,6 @@ def kill_all(dashboard: Dashboard, given: Given) -> BackgroundTask:
             raise DdpwError("\n".join(lines))
         return "\n".join(lines)
 
-    # One that is held up by a fetch must not hold up one that gives the files up.
+    # The titles differ, so that a deletion that waits for files cannot hold up one that skips them.
     title = "Deleting all boxes" + ("" if given.flag("fetch") else ", without their files")
     return dashboard.tasks.start(title, work, ends=True)

@@ -29,10 +29,10 @@ _CHUNK = 1 << 20
 def _log(dashboard: Dashboard, given: Given) -> tuple[JobFolder, dict[str, Path], str]:
     subject = Subject.of(dashboard, given)
     if (job := subject.job).manifest.away:
-        with suppress(NotYet):  # Meanwhile, show what has come.
+        with suppress(NotYet):  # While the download goes on, show what has arrived.
             dashboard.shared.get((LOGS, job), INTERVAL, lambda: downloads.bring(job, LOGS))
     logs = subject.logs(given.number("attempt"))
-    # Another attempt may lack the log that was chosen. The answer says which it is.
+    # Another attempt may lack the chosen log. Use its first then, and return that one's name.
     return job, logs, name if (name := given.text("log")) in logs else next(iter(logs))
 
 
@@ -44,6 +44,7 @@ def _opened(job: JobFolder, log: Path) -> BinaryIO:
 
 
 def log(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    """Return the excerpt of a log `after` or `before` a position, and the names of all logs."""
     job, logs, name = _log(dashboard, given)
     with _opened(job, logs[name]) as file:
         if (start := given.number("after")) is not None:
@@ -66,7 +67,7 @@ def _listing(subject: Subject, attempt: int | None) -> list[dict[str, Any]]:
     for kind, folder in subject.folders(attempt).items():
         some = list(itertools.islice(files.under(subject.job, folder), _MOST_LISTED + 1))
         rows = [
-            # A name need not be UTF-8, and a query must be.
+            # The key is quoted, because a file's name need not be UTF-8 and a query must be.
             {"name": name, "key": quote(os.fsencode(name)), "size": s.st_size, "time": s.st_mtime}
             for name, s in some[:_MOST_LISTED]
         ]
@@ -75,6 +76,7 @@ def _listing(subject: Subject, attempt: int | None) -> list[dict[str, Any]]:
 
 
 def listing(dashboard: Dashboard, given: Given) -> list[dict[str, Any]]:
+    """Return the files in each folder of outputs or checkpoints."""
     subject, attempt = Subject.of(dashboard, given), given.number("attempt")
     return dashboard.shared.get(
         ("files", subject, attempt), INTERVAL, lambda: _listing(subject, attempt)
@@ -89,6 +91,7 @@ def _folder(subject: Subject, given: Given) -> Path:
 
 
 def fetch(dashboard: Dashboard, given: Given) -> BackgroundTask:
+    """Start to bring a job's outputs or checkpoints to this machine, in the background."""
     subject, kind = Subject.of(dashboard, given), given.text("kind")
     _folder(subject, given)
 
@@ -100,7 +103,10 @@ def fetch(dashboard: Dashboard, given: Given) -> BackgroundTask:
 
 
 def attachment(chunks: Iterable[bytes], name: str, size: int) -> Response:
-    """Never shown by the browser: a job's HTML would run with the dashboard's rights."""
+    """Return a response that the browser saves as a file, and never shows.
+
+    If it were shown, a job's HTML would run with the dashboard's rights.
+    """
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}"
     headers = {"Content-Disposition": disposition, "Content-Length": str(size)}
     return StreamingResponse(chunks, headers=headers, media_type="application/octet-stream")
@@ -108,7 +114,8 @@ def attachment(chunks: Iterable[bytes], name: str, size: int) -> Response:
 
 def _chunks(file: BinaryIO, size: int) -> Iterator[bytes]:
     with file:
-        while data := file.read(min(_CHUNK, size - file.tell())):  # It may still be growing.
+        # Send no more than `size` bytes, because the file may still be growing.
+        while data := file.read(min(_CHUNK, size - file.tell())):
             yield data
 
 

@@ -21,13 +21,15 @@ _STATES = {"active": ("pending", "running", "unknown"), "failed": ("failed", "ti
 
 @dataclass(frozen=True)
 class _Filter:
+    """The search text and the filters that are set on the list of jobs."""
+
     q: str
     state: str
     target: str
     kind: str
 
     def names(self, job: JobFolder) -> bool:
-        """All that can be told without asking a target."""
+        """Whether the job passes all filters but that on its state, which may need its target."""
         try:
             return (
                 (not self.kind or (self.kind == "sweep") == bool(job.manifest.sweep))
@@ -67,6 +69,7 @@ def _page(home: Home, wanted: _Filter, offset: int) -> dict[str, Any]:
 
 
 def page(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    """Return one page of the jobs that pass the request's filters."""
     wanted = _Filter(*map(given.text, ("q", "state", "target", "kind")))
     offset = given.number("offset") or 0
     return dashboard.shared.get(

@@ -20,7 +20,7 @@ from .background_tasks import BackgroundTask
 from .state import INTERVAL, Dashboard, Given
 from .subject import Subject
 
-# These lines have places of their own on the page.
+# These lines are cut from the explanation, because the page shows them elsewhere.
 _ELSEWHERE = re.compile(r"\nMetrics:(\n  .+ at step .+)+(\n  and \d+ more.*)?|\nFolder: .*\Z")
 
 
@@ -41,7 +41,7 @@ def _of_job(job: JobFolder) -> dict[str, Any]:
 def _of_trial(job: JobFolder, index: int) -> dict[str, Any]:
     trial = Sweep(job)[index]
     end = end_of(trial)
-    # Not through `trial.error`, which would unpickle the task's exception in this process.
+    # This avoids `trial.error`, which would unpickle the task's exception in this process.
     ending = explanation.ending(job, end, stage_of(trial)) if end else f"is {trial.state}."
     return {
         "id": job.id,
@@ -69,6 +69,7 @@ def details(dashboard: Dashboard, given: Given) -> dict[str, Any]:
 
 
 def stacks(dashboard: Dashboard, given: Given) -> list[dict[str, Any]]:
+    """Return the stacks of the running ranks, with the ranks grouped by stack."""
     subject = Subject.of(dashboard, given)
     trial = None if subject.trial is None else Sweep(subject.job)[subject.trial]
     groups = node_stacks.groups(stack_requests.ask(subject.job, trial))

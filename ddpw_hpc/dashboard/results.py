@@ -28,21 +28,25 @@ _MOST_SWEEPS, _MOST_KEYS, _LONGEST = 16, 40, 200
 
 @dataclass(frozen=True)
 class Result:
+    """A trial's value or the problem with loading it, and the time at which it was read."""
+
     value: Any
     problem: str | None
     time: float
 
 
 class Results:
-    """Each is read once, since a trial that has completed never changes."""
+    """A cache of trials' results. Each is read once, since a completed trial never changes."""
 
     def __init__(self) -> None:
         self._known: dict[JobFolder, dict[int, Result]] = {}
 
     def of(self, job: JobFolder) -> dict[int, Result]:
+        """Return the results of a sweep that have been read so far, by trial."""
         return self._known.get(job, {})
 
     def load(self, job: JobFolder, completed: Iterable[int]) -> None:
+        """Read the missing results of these trials, and those that failed to load a while ago."""
         known = self._known[job] = self._known.pop(job, {})
         for old in list(self._known)[:-_MOST_SWEEPS]:
             self._known.pop(old, None)
@@ -54,12 +58,16 @@ class Results:
         for index, line in zip(wanted, lines, strict=False):
             value, problem = json.loads(line)
             known[index] = Result(value, problem, time.monotonic())
-        for index in wanted[len(lines) :][:1]:  # The others get their turn next time.
+        # Blame the first trial that has no line. The later ones are read by the next call.
+        for index in wanted[len(lines) :][:1]:
             known[index] = Result(None, f"Loading its result {why}.", time.monotonic())
 
 
 def _run(job: JobFolder, wanted: list[int]) -> tuple[list[bytes], str]:
-    """A line for each trial, as far as the reader got; and why it got no further."""
+    """Run the reader process, and return its lines and the reason why any may be missing.
+
+    There is one line for each trial, as far as the reader got.
+    """
     try:
         done = subprocess.run(
             [sys.executable, "-c", _READER, job.path, *sys.path],
@@ -82,7 +90,7 @@ def _short(value: Any) -> Any:
 
 
 def read(folder: str) -> None:
-    """The reader's own work."""
+    """Print a line of JSON for each trial that standard input lists. The reader process runs it."""
     wanted, sweep = json.load(sys.stdin), Sweep(JobFolder(Path(folder)))
     with open(os.dup(1), "w", buffering=1) as answers:
         os.dup2(2, 1)

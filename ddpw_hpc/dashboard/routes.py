@@ -98,6 +98,7 @@ def _route(dashboard: Dashboard, line: str, handler: Handler) -> Route:
 
 
 def application(dashboard: Dashboard) -> Starlette:
+    """Return the web application, with the API's routes and the static pages."""
     # Installers may make each file of a package a link into their cache.
     pages = StaticFiles(
         directory=Path(__file__).with_name("static"), html=True, follow_symlink=True

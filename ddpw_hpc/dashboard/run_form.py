@@ -18,6 +18,7 @@ from .state import Dashboard, Given
 
 
 def choices(dashboard: Dashboard, _: Given) -> dict[str, Any]:
+    """Return what the form offers: the targets, the profiles and the help for each field."""
     configured = dashboard.config()
     targets = [LOCAL, SLURM, *configured.targets, *[REMOTE] * bool(configured.pool())]
     targets += [*configured.credentials, *[CLOUD] * bool(configured.credentials)]
@@ -31,7 +32,10 @@ def choices(dashboard: Dashboard, _: Given) -> dict[str, Any]:
 
 
 def _command(text: str) -> tuple[Kind, list[str]]:
-    """As after `ddpw run`. No shell sees it: only its quotes are understood."""
+    """Split a command into its kind and its words, as `ddpw run` would take them.
+
+    Quotes are understood, but no shell sees the text.
+    """
     try:
         first, *rest = shlex.split(text) or [""]
     except ValueError as error:
@@ -53,6 +57,7 @@ def _spec(dashboard: Dashboard, given: Given) -> JobSpec:
 
 
 def plan(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    """Return where the form's job would run, with its script and limits on cost. Submit nothing."""
     spec = _spec(dashboard, given)
     request, rows = job_request.check(spec), dry_run.plan(spec)
     platform, is_rented = request.spec.platform, request.kind.rented
@@ -72,6 +77,7 @@ def plan(dashboard: Dashboard, given: Given) -> dict[str, Any]:
 
 
 def start(dashboard: Dashboard, given: Given) -> BackgroundTask:
+    """Submit the form's job in the background. It may rent a box only with `may_rent`."""
     spec = _spec(dashboard, given)
 
     def work(task: BackgroundTask) -> str:

@@ -1,4 +1,4 @@
-"""Listening on loopback until a signal comes, and then leaving in good order."""
+"""The dashboard's server, which listens on loopback until a signal comes and then exits cleanly."""
 
 from __future__ import annotations
 
@@ -31,13 +31,17 @@ def _listen(port: int) -> socket.socket:
             f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give another, or leave "
             "--port out for any free one."
         ) from None
-    # Connections inherit it. Without it, each answer's body waits for its head's acknowledgement.
+    # Connections inherit this option. Without it, each answer's body is held back until its headers
+    # are acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
 def _log_in(dashboard: Dashboard) -> None:
-    """Now, while somebody is at the terminal. A page's request must never wait for a password."""
+    """Log in to the configured hosts while somebody is at the terminal, then forbid prompts.
+
+    A page's request must never wait for a password.
+    """
     with suppress(DdpwError):  # The pages will say what is wrong.
         configured = dashboard.config()
         names = [name for name, target in configured.targets.items() if "host" in target]
@@ -48,15 +52,18 @@ def _log_in(dashboard: Dashboard) -> None:
 
 
 def _leave(number: int, _: object) -> None:
-    """By an exception, so that exit handlers run: they give rented boxes back."""
+    """Exit on a signal by raising SystemExit, so that exit handlers give rented boxes back."""
     if number == signal.SIGHUP:  # The terminal is gone, and a message would raise.
-        signal.signal(number, signal.SIG_IGN)  # The shell sends a second one.
+        signal.signal(number, signal.SIG_IGN)  # The shell sends a second SIGHUP.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     sys.exit(0 if number == signal.SIGINT else 128 + number)
 
 
 def serve(client: Client, port: int = 0, *, browse: bool | None = None) -> None:
-    """Call it on the main thread. `browse`: by default, where there is a desktop."""
+    """Serve the dashboard until a signal ends the process. Call it on the main thread.
+
+    `browse` says whether to open a browser. By default one is opened if there is a desktop.
+    """
     dashboard, listener, token = Dashboard(client), _listen(port), secrets.token_urlsafe(24)
     _log_in(dashboard)
     settings = uvicorn.Config(
@@ -81,7 +88,9 @@ def serve(client: Client, port: int = 0, *, browse: bool | None = None) -> None:
     try:
         with access_link.handed_over(dashboard.home, port, link, browse=browse):
             while thread.is_alive():
-                thread.join(1)  # A signal that reaches another thread does not wake this one.
+                # Wake up regularly, because a signal that reaches another thread does not wake this
+                # one.
+                thread.join(1)
     finally:
         server.should_exit = True
         dashboard.tasks.close()

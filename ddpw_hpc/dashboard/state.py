@@ -18,16 +18,16 @@ from .cache import Cache
 from .results import Results
 
 INTERVAL = 1.0
-"""For what the job folders tell. Slurm is asked at its own, slower pace."""
+"""The seconds to cache what is read from job folders. Slurm is asked at its own, slower pace."""
 
 
 class NotFound(DdpwError):
-    """A trial, an attempt, a log or a file."""
+    """A request names a trial, an attempt, a log or a file that does not exist."""
 
 
 @dataclass(frozen=True)
 class Given:
-    """From the path, and the query or the JSON body."""
+    """The values that a request gives in its path, and in its query or its JSON body."""
 
     values: Mapping[str, Any]
 
@@ -52,6 +52,8 @@ class Given:
 
 
 class Dashboard:
+    """The state that all requests share: the client, the caches and the background tasks."""
+
     def __init__(self, client: Client) -> None:
         self.client, self.home = client, Home(client.home)
         self.shared = Cache()
@@ -62,6 +64,7 @@ class Dashboard:
         return Config.load(self.client)
 
     def job(self, given: Given) -> JobFolder:
+        """Return the job whose full id the request gives, or raise JobNotFoundError."""
         key = given.text("id")
         if not re.fullmatch("[a-z0-9]{1,40}", key) or not (job := self.home.job(key)).launches():
             raise JobNotFoundError(f"There is no job {key!r}. It may have been cleaned away.")

@@ -13,11 +13,14 @@ from .state import Dashboard, Given, NotFound
 
 @dataclass(frozen=True)
 class Subject:
+    """A job or a sweep, with the index of a trial if the page is about one."""
+
     job: JobFolder
     trial: int | None
 
     @staticmethod
     def of(dashboard: Dashboard, given: Given) -> Subject:
+        """Return the subject that a request names."""
         job, trial = dashboard.job(given), given.number("trial")
         if trial is not None and not (job.manifest.sweep and trial < job.manifest.sweep.count):
             raise NotFound(f"{job.id} has no trial {trial}.")
@@ -25,10 +28,11 @@ class Subject:
 
     @property
     def is_sweep(self) -> bool:
+        """Whether the subject is a whole sweep, and not a single job or trial."""
         return bool(self.job.manifest.sweep) and self.trial is None
 
     def stages(self) -> list[Attempt]:
-        """A job's attempts or a trial's tries, including one that has yet to begin."""
+        """Return a job's attempts or a trial's tries, including one that has yet to begin."""
         if self.trial is None:
             return list(dict.fromkeys([*self.job.attempts(), attempt_of(self.job)]))
         trials = Trials(self.job, self.job.current().number)
@@ -36,14 +40,14 @@ class Subject:
         return [trials.stage(self.trial, n) for n in range(latest.number + 1 if latest else 1)]
 
     def stage(self, number: int | None) -> Attempt:
-        """By default the latest."""
+        """Return the attempt or the try with this number, or the latest for None."""
         for stage in reversed(self.stages()):
             if number in (None, stage.number):
                 return stage
         raise NotFound(f"{self.job.id} has no attempt {number}.")
 
     def logs(self, number: int | None) -> dict[str, Path]:
-        """By the names that the page shows."""
+        """Return the paths of the logs, under the names that the page shows."""
         if self.is_sweep:
             launch = self.job.current()
             workers = {
@@ -59,7 +63,7 @@ class Subject:
         )
 
     def folders(self, number: int | None) -> dict[str, Path]:
-        """By their kinds."""
+        """Return the folders of the outputs and, except for a trial, of the checkpoints."""
         outputs = self.job.path / "output" if self.is_sweep else self.stage(number).output
         shared = {"checkpoints": self.job.checkpoints} if self.trial is None else {}
         return {"outputs": outputs} | shared

@@ -1,4 +1,4 @@
-"""A sweep's table, sorted and paged here, and the points of its plot."""
+"""A sweep's table, sorted and paged on the server, and the points of its plot."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _without_results(job: JobFolder) -> list[Row]:
 
 
 def _rows(dashboard: Dashboard, job: JobFolder) -> tuple[list[Row], int]:
-    """And how many of their results have yet to be read."""
+    """Return a sweep's rows, and the number of completed trials whose results are still unread."""
     if not job.manifest.sweep:
         raise NotFound(f"{job.id} is a single job, which has no trials.")
     rows = dashboard.shared.get(("trials", job), INTERVAL, lambda: _without_results(job))
@@ -83,9 +83,10 @@ def _plot(rows: list[Row], columns: list[str], given: Given) -> dict[str, Any]:
 
 
 def table(dashboard: Dashboard, given: Given) -> dict[str, Any]:
+    """Return one page of a sweep's sorted table, and its plot."""
     rows, unread = _rows(dashboard, dashboard.job(given))
     columns, offset = sweep_table.columns(rows), given.number("offset") or 0
-    # A result's column appears only with its first value.
+    # The column to sort by may be missing, as a result's column appears only with its first value.
     sort = given.text("sort") if given.text("sort").removeprefix("-") in columns else "trial"
     shown = sweep_table.order(rows, sort)[offset : offset + _PAGE]
     return {

@@ -18,7 +18,7 @@ _INTERVAL = 15.0
 
 
 def _stock(nodes: Iterable[Node], machine: Probe) -> list[dict[str, Any]]:
-    """GPUs by type, and then CPUs."""
+    """Return the free and total numbers of GPUs of each type, and then of CPUs."""
     free: Counter[str] = Counter()
     total: Counter[str] = Counter()
     cpus = {"name": "CPUs", "free": machine.free_cpus, "total": machine.cpus}
@@ -54,6 +54,7 @@ def targets(dashboard: Dashboard, _: Given) -> list[dict[str, Any]]:
 
 
 def providers(dashboard: Dashboard, _: Given) -> dict[str, Any]:
+    """Return the options that each provider takes, and the credentials that are connected."""
     connected = dashboard.config().credentials.values()
     return {
         "options": {provider: list(options) for provider, options in OPTIONS.items()},
@@ -65,6 +66,7 @@ def providers(dashboard: Dashboard, _: Given) -> dict[str, Any]:
 
 
 def connect(dashboard: Dashboard, given: Given) -> dict[str, str]:
+    """Try an account with a provider, save its credential, and return the credential's name."""
     lines = [line.partition("=") for line in given.lines("options")]
     if not all(equals for _, equals, _ in lines):
         raise PlatformError("Each line of the options is KEY=VALUE.")

@@ -23,18 +23,22 @@ def _torch() -> Any:
 
 
 class Cuda:
+    """The backend for NVIDIA GPUs, and the base class of the others."""
+
     vendor, label = "cuda", "CUDA"
     sampling = 2.0
-    """How long work can stay in a reading: NVML reports its last whole period, of up to 1 s."""
+    """The seconds that work can stay in a reading. NVML reports its last whole period, up
+    to 1 s.
+    """
 
     def count(self) -> int:
-        """The visible GPUs that torch can start."""
+        """Return the number of visible GPUs that torch can start."""
         torch = _torch()
         is_ours = bool(torch.version.hip) == (self.vendor == "rocm")
         return int(torch.cuda.device_count()) if is_ours else 0
 
     def select(self, rank: int) -> Any:
-        """Make a GPU this thread's own, and return its `torch.device`."""
+        """Make a GPU this thread's current device, and return its `torch.device`."""
         _torch().cuda.set_device(rank)
         return _torch().device("cuda", rank)
 
@@ -49,19 +53,19 @@ class Cuda:
 
     @contextmanager
     def watching(self, rank: int) -> Iterator[Callable[[], int | None]]:
-        """A function that gives the GPU's utilisation, or None where that is unknown."""
+        """Yield a function that returns the GPU's utilisation, or None if that is unknown."""
         with gpu_telemetry.sensors(self.vendor) as sensors:
             yield lambda: sensors[rank]().utilisation if rank < len(sensors) else None
 
 
 class Rocm(Cuda):
-    """torch drives ROCm through `torch.cuda`."""
+    """The backend for AMD GPUs, which torch also drives through `torch.cuda`."""
 
     vendor, label = "rocm", "ROCm"
 
 
 class Mps(Cuda):
-    """Apple offers no telemetry, so its utilisation is always unknown."""
+    """The backend for Apple's GPU. It has no telemetry, so its utilisation is always unknown."""
 
     vendor, label = "mps", "Apple"
 
@@ -83,7 +87,10 @@ BY_VENDOR: dict[str, Backend] = {backend.vendor: backend for backend in (Cuda(),
 
 
 def find(*vendors: str) -> tuple[Backend, int]:
-    """The first of these, or of all, that has GPUs here; and how many."""
+    """Return the first backend that finds GPUs here, and how many it finds.
+
+    It tries the given vendors, or by default all, and raises NoGPUError if none has a GPU.
+    """
     for vendor in vendors or BY_VENDOR:
         if count := BY_VENDOR[vendor].count():
             return BY_VENDOR[vendor], count

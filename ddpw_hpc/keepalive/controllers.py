@@ -1,4 +1,4 @@
-"""The public faces of Keeper. They differ only in their arguments."""
+"""The public subclasses of Keeper, which differ only in their arguments, and `wait_until`."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class _OneGpu(Keeper):
+    """The base class of the controllers that hold a single GPU of one vendor."""
+
     _vendor: ClassVar[str]
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Recording in a job's folder for how long GPUs were held on its account."""
+"""Recording in a job's folder how long GPUs were held for that job."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _WRITE_EVERY = 10.0
 
 
 class HeldTime:
-    """One record, however often GPUs are held and let go."""
+    """One record of held GPU time, which adds up however often GPUs are held and released."""
 
     def __init__(self, launch: Launch, *, in_task: bool) -> None:
         self._path = launch.held / f"{os.urandom(6).hex()}.json"
@@ -25,12 +25,15 @@ class HeldTime:
 
     @contextmanager
     def counting(self, keeper: Keeper) -> Iterator[None]:
-        """It writes now and then, so that a running or killed job shows its time too."""
+        """Add the time that the keeper holds GPUs during the block to the record.
+
+        The record is written at intervals, so that a running or killed job shows its time too.
+        """
         done, before = threading.Event(), self._total - keeper.gpu_seconds
 
         def write() -> None:
             self._total = before + keeper.gpu_seconds
-            with suppress(StoreError, OSError):  # Not worth failing for.
+            with suppress(StoreError, OSError):  # The record is not worth failing the job for.
                 if self._total:
                     self._path.parent.mkdir(exist_ok=True)
                     records.write(self._path, Held(self._total, self._in_task))

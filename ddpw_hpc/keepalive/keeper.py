@@ -23,21 +23,26 @@ ITERATIONS = 1000
 
 
 class KeepAliveError(DdpwError, RuntimeError):
+    """Keep-alive cannot start, or is forbidden."""
+
     pass
 
 
 def refusal(target: str) -> str:
+    """Return the reason to give when a target forbids holding GPUs."""
     return f"the target {target!r} forbids holding GPUs (allow_keep_alive = false)"
 
 
 def forbidden_in_job() -> str | None:
-    """Why this process may not hold GPUs, if it is part of a job whose target says so."""
+    """Return the reason if this process is in a job whose target forbids holding GPUs, or None."""
     folder = os.environ.get("DDPW_JOB_DIR")
     job = JobFolder(Path(folder)) if folder else None
     return refusal(job.platform.target) if job and not job.manifest.site.allow_keep_alive else None
 
 
 class Keeper:
+    """Holds GPUs with one keep loop each, in a `with` block or between `keep` and `release`."""
+
     stop_timeout = 10.0
     """Seconds that `release` waits for a device that does not answer."""
 
@@ -73,11 +78,11 @@ class Keeper:
 
     @property
     def gpu_seconds(self) -> float:
-        """For how long memory has been held so far, added up over the GPUs."""
+        """The seconds for which memory has been held so far, added up over the GPUs."""
         return self._earlier + sum(loop.held_seconds for loop in self._loops)
 
     def keep(self) -> None:
-        """Start holding. Returns once each device has been selected, or raises with none held."""
+        """Start holding, and return once each device is selected. If it raises, none is held."""
         with self._lock:
             if alive := [loop for loop in self._loops if loop.is_alive()]:
                 if any(loop.stopping.is_set() for loop in alive):
@@ -114,7 +119,7 @@ class Keeper:
             raise
 
     def release(self) -> None:
-        """Free the memory of all GPUs, side by side. It does nothing if none is held."""
+        """Free the memory on all GPUs in parallel. Do nothing if none is held."""
         with self._lock:
             before = self._earlier
             if self._loops and self._stop():
@@ -122,7 +127,10 @@ class Keeper:
                 say(f"keep-alive stops on {self._which}, held for {held}.")
 
     def _stop(self) -> bool:
-        """Each loop frees its memory and clears the cache as it ends, however late that is."""
+        """Tell all loops to stop, and return whether they did so within `stop_timeout`.
+
+        Each loop frees its memory and clears the cache as it ends, however late that is.
+        """
         for loop in self._loops:
             loop.stopping.set()
         deadline = time.monotonic() + self.stop_timeout

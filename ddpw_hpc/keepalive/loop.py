@@ -15,20 +15,24 @@ from ..spec.units import show_bytes, show_seconds
 from .backends import Backend
 
 _ELEMENT = 4
-# Bursts touch a small part, and wait for the device often, so that a release is never held up.
+# A burst touches only a small part of the memory, and waits for the device often, so that it never
+# delays a release.
 _WORKED_ON, _QUEUED = 1 << 22, 32
-# While our own bursts blur the readings, this many sampling periods pass between clear looks.
+# While our own bursts may show in the readings, the loop pauses for a clean reading after this many
+# sampling periods.
 _PERIODS_BETWEEN_LOOKS = 3
 
 
 class Loop(threading.Thread):
+    """The thread that holds one GPU, until `stopping` is set or `max_duration` has passed."""
+
     def __init__(self, backend: Backend, rank: int, settings: KeepAlive, iterations: int) -> None:
         super().__init__(name=f"ddpw-keep-{rank}", daemon=True)
         self.rank, self._backend = rank, backend
         self._settings, self._iterations = settings, iterations
         self.ready, self.stopping = threading.Event(), threading.Event()
         self.error: Exception | None = None
-        """Why it could not start. Final once `ready` is set."""
+        """The error that kept the loop from starting, if any. It is final once `ready` is set."""
         self._tensor: Any = None
         self._since = self._until = self._deadline = math.inf
         self._last_burst = self._last_clear = -math.inf
@@ -73,7 +77,7 @@ class Loop(threading.Thread):
         return self.stopping.is_set() or time.monotonic() >= self._deadline
 
     def _yield_for(self, utilisation: Callable[[], int | None]) -> float | None:
-        """Seconds to leave the GPU alone, or None if it is ours to work on."""
+        """Return the seconds to leave the GPU alone, or None if the loop may work on it."""
         settings, sampling = self._settings, self._backend.sampling
         if settings.busy_threshold < 0:
             return None
@@ -93,7 +97,7 @@ class Loop(threading.Thread):
         if blurred_for <= 0:
             self._last_clear = -math.inf
             return settings.interval
-        # That load may be our own. Go on for a while, then keep still until a reading can tell.
+        # That load may be our own. Go on for a while, then pause until a reading is free of it.
         return None if now - self._last_clear < _PERIODS_BETWEEN_LOOKS * sampling else blurred_for
 
     def _allocate(self, device: Any) -> bool:

@@ -9,16 +9,18 @@ TRANSPORTS = ("auto", "paramiko", "openssh")
 
 @dataclass(frozen=True)
 class Address:
+    """The settings for reaching one host over SSH."""
+
     host: str
     """An alias of the user's SSH configuration, a host's name, or `user@host`."""
     transport: str = "auto"
-    """`auto` is the OpenSSH client for a host that has a ControlPath, and otherwise paramiko."""
+    """The SSH client. `auto` is OpenSSH for a host that has a ControlPath, and else paramiko."""
     port: int | None = None
     identity_file: str | None = None
-    """The only key to offer."""
+    """The file of the only key to offer at login."""
     known_hosts: str | None = None
-    """For a rented box: its own file, which takes its key on first contact without asking.
+    """A rented box's own known_hosts file, which takes its key on first contact without asking.
 
-    The user's SSH configuration, agent and known hosts then play no part.
+    If this is set, the user's SSH configuration, agent and known hosts play no part.
     """
     proxy_command: str | None = None

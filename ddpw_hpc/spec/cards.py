@@ -1,4 +1,4 @@
-"""Small HTML tables for notebooks. They inherit the page's colours, and all in them is text."""
+"""Small HTML tables for notebooks. They inherit the page's colours, and escape all content."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ _CELL = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
 
 
 def card(title: str, rows: Mapping[str, object]) -> str:
+    """Return an HTML table of names and values, leaving out the rows whose value is empty."""
     shown = ((name, str(value)) for name, value in rows.items() if value not in (None, ""))
     body = "".join(
         f"<tr><th {_CELL}>{escape(name)}</th><td {_CELL}>{escape(value)}</td></tr>"

@@ -35,10 +35,12 @@ OWN_DIRECTIVES = {
 
 
 def refuse(field: str, wanted: str, value: object, hint: str = "") -> PlatformError:
+    """Return the error to raise for a field whose value is not what is `wanted`."""
     return PlatformError(f"{field} must be {wanted}, not {value!r}.{hint}")
 
 
 def whole(least: int, most: int | None = None) -> Check:
+    """Return a check for a whole number within these limits, which may be given as text."""
     wanted = (
         f"a whole number from {least} to {most}" if most else f"a whole number, {least} or more"
     )
@@ -55,6 +57,8 @@ def whole(least: int, most: int | None = None) -> Check:
 
 
 def one_of(*choices: str) -> Check:
+    """Return a check that accepts one of these words in any case, and keeps it in lower case."""
+
     def check(field: str, value: Any) -> str:
         if isinstance(value, str) and value.lower() in choices:
             return value.lower()
@@ -78,10 +82,12 @@ def _amount(field: str, value: Any, parse: Callable[[str], float], wanted: str) 
 
 
 def memory(field: str, value: Any) -> float:
+    """Return an amount of memory in GiB, given as a number or as text such as `64G`."""
     return _amount(field, value, parse_gib, "a number of GiB, or a size such as '64G' or '512M'")
 
 
 def duration(unit: int) -> Check:
+    """Return a check for a positive duration, which is kept in units of `unit` seconds."""
     name = "minutes" if unit == 60 else "seconds"
     wanted = f"a positive number of {name}, or a duration such as '90m' or '1-12:00:00'"
 
@@ -96,7 +102,10 @@ def duration(unit: int) -> Check:
 
 
 def line(field: str, value: Any) -> str:
-    """Text that may land in an #SBATCH directive, where a newline would start a command."""
+    """Check that the value is one line of text, with no control characters.
+
+    The text may land in an #SBATCH directive, where a newline would start a command.
+    """
     if not isinstance(value, str) or not value.strip():
         raise refuse(field, "some text", value)
     if _CONTROL_CHARACTER.search(value):
@@ -131,10 +140,12 @@ def device(field: str, value: Any) -> Device:
 
 
 def source(field: str, value: Any) -> bool | str:
+    """Check Platform's `source`, which is True, False or a folder's path."""
     return value if isinstance(value, bool) else path(field, value)
 
 
 def several(field: str, value: Any, wanted: str) -> list[Any]:
+    """Return the value's items as a list. A string counts as a single item."""
     if isinstance(value, str):
         return [value]
     if not isinstance(value, Iterable) or isinstance(value, Mapping | bytes):
@@ -158,6 +169,7 @@ def modules(field: str, value: Any) -> list[str]:
 
 
 def options(field: str, value: Any) -> dict[str, Any]:
+    """Check a template's options, whose values are integers, text, paths or lists of those."""
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise refuse(field, "a dict of names and values", value)
 
@@ -181,6 +193,7 @@ def _variable(field: str, name: Any) -> str:
 
 
 def environment(field: str, value: Any) -> dict[str, str]:
+    """Check a dict of environment variables, and turn its values into text."""
     if not isinstance(value, Mapping):
         raise refuse(field, "a dict of names and values", value)
     checked = {}
@@ -193,7 +206,10 @@ def environment(field: str, value: Any) -> dict[str, str]:
 
 
 def secrets(field: str, value: Any) -> dict[str, str]:
-    """References only. No message here repeats a value, which may be the secret itself."""
+    """Return a reference for each secret. In a list, a name stands for `env://NAME`.
+
+    No message here repeats a value, because it may be the secret itself.
+    """
     if not isinstance(value, Mapping):
         names = several(field, value, "a list or a dict")
         value = {name if isinstance(name, str) else None: f"env://{name}" for name in names}
@@ -215,6 +231,7 @@ def secret_reference(field: str, value: Any) -> str:
 
 
 def directives(field: str, value: Any) -> dict[str, Any]:
+    """Check a dict of further sbatch options, and refuse those that ddpw reserves."""
     if not isinstance(value, Mapping):
         raise refuse(field, "a dict of sbatch options", value)
     checked = {}
@@ -235,7 +252,7 @@ def directives(field: str, value: Any) -> dict[str, Any]:
 
 
 def option_name(key: str) -> str:
-    """sbatch's own spelling of `mail_type` or `--mail-type`."""
+    """Return sbatch's own spelling of an option: `mail-type` for `mail_type` or `--mail-type`."""
     return key.removeprefix("--").replace("_", "-")
 
 
@@ -252,6 +269,7 @@ def groups(field: str, value: Any) -> list[list[int]]:
 
 
 def groups_cover(layout: list[list[int]], world_size: int) -> None:
+    """Raise unless each rank is in exactly one group. An empty list of groups passes."""
     fix = f"Put each rank from 0 to {world_size - 1} in exactly one group."
     seen: set[int] = set()
     for rank in (rank for group in layout for rank in group):
@@ -267,6 +285,7 @@ def groups_cover(layout: list[list[int]], world_size: int) -> None:
 
 
 def retry(field: str, value: Any) -> Retry:
+    """Return a Retry, given one, a dict of its fields, or a number of further attempts."""
     if isinstance(value, Retry):
         return value
     if isinstance(value, Mapping) and set(value) <= {"max_attempts", "on"}:
@@ -285,7 +304,7 @@ def keep_alive(field: str, value: Any) -> KeepAlive | None:
 
 
 def record(field: str, kind: type[R], given: Mapping[str, Any]) -> R:
-    """A dataclass from a table of its fields, as a configuration file or a manifest has it."""
+    """Build a dataclass from a table of its fields, as found in a configuration or a manifest."""
     known = vars(kind)["__dataclass_fields__"]
     for key in given:
         if key not in known:
@@ -298,6 +317,7 @@ def record(field: str, kind: type[R], given: Mapping[str, Any]) -> R:
 
 
 def jobs(field: str, value: Any) -> list[str]:
+    """Return a list of job ids, given one or several jobs or ids."""
     several = isinstance(value, list | tuple | set)
     ids = [getattr(job, "id", job) for job in (value if several else [value])]
     if not all(isinstance(job, str | int) and not isinstance(job, bool) for job in ids):

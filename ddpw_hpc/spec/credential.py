@@ -39,13 +39,15 @@ _NEED_A_KEY = ("runpod", "vastai")
 
 @dataclass(frozen=True)
 class Credential:
+    """A named account with a provider, with its options and the place where its key is kept."""
+
     name: str
     provider: str
     secret_ref: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
     def anchored(self) -> Credential:
-        """One that later commands can use from any folder."""
+        """Return the credential with its key's path made absolute, so it works from any folder."""
         scheme, _, where = (self.secret_ref or "").partition("://")
         if scheme != "file" or where.startswith("~"):
             return self
@@ -53,7 +55,7 @@ class Credential:
 
     @property
     def poll_interval(self) -> float:
-        """Seconds between questions about a box that is starting or being deleted."""
+        """The seconds between queries about a box that is starting or being deleted."""
         return float(self.options.get("poll_interval", 3))
 
     @property
@@ -62,7 +64,10 @@ class Credential:
 
 
 def from_table(name: str, table: Mapping[str, Any]) -> Credential:
-    """The provider may be left out where the credential is named after it."""
+    """Check a table of a credential's options, and return the Credential.
+
+    The table may leave the provider out if the credential is named after it.
+    """
     options = spellings.options(table)
     provider = checks.one_of(*PROVIDERS)("provider", options.pop("provider", name))
     reference, known = options.pop("secret_ref", None), OPTIONS[provider]

@@ -9,7 +9,7 @@ from .errors import PlatformError, did_you_mean
 
 class Device(Enum):
     AUTO = "auto"
-    """GPUs if any are asked for, else CPUs. A Platform reads back as one of those two."""
+    """GPUs if any are asked for, and else CPUs. A Platform replaces it with the device chosen."""
     CPU = "cpu"
     GPU = "gpu"
     SLURM = "slurm"
@@ -18,7 +18,7 @@ class Device(Enum):
 
     @staticmethod
     def from_str(device: str) -> Device:
-        """The device of that name, in any case."""
+        """Return the device of this name, ignoring case."""
         names = [member.value for member in Device]
         name = device.strip().lower()
         if name in names:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 RAY_TOKEN = "DDPW_RAY_TOKEN"
-"""Takes a job's token from whatever starts its agents to each of them."""
+"""The variable that takes a job's Ray token from whatever starts its agents to each of them."""
 _MARK = "DDPW_SET_FOR_"
 
 TORCHRUN_VARIABLES = frozenset(
@@ -48,12 +48,16 @@ RESERVED = TORCHRUN_VARIABLES | OWN_VARIABLES
 
 
 def marked(variables: Mapping[str, str], owner: str, also: Iterable[str] = ()) -> dict[str, str]:
-    """Another library's variables, with a note that they are this job's and not the user's."""
+    """Return another library's variables, plus one that lists them as set by this job.
+
+    The list lets `without_outer_job` tell them from the user's own. `also` adds further names to
+    it.
+    """
     return {**variables, _MARK + owner: " ".join([*variables, *also])}
 
 
 def without_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
-    """The environment less what a surrounding job of ours put there."""
+    """Return the environment without the variables that a surrounding job of ours has set."""
     marks = [name for name in environment if name.startswith(_MARK)]
     ours = RESERVED.union(marks, *(environment[mark].split() for mark in marks))
     clean = {name: value for name, value in environment.items() if name not in ours}

@@ -23,7 +23,7 @@ class NoGPUError(DdpwError, ValueError, RuntimeError):
 
 
 class JobNotFoundError(DdpwError, LookupError):
-    """No job, or more than one, answers to an id, prefix, name or Slurm id."""
+    """No job, or more than one, matches an id, prefix, name or Slurm id."""
 
 
 class WaitTimeoutError(DdpwError, TimeoutError):
@@ -39,7 +39,7 @@ class UnreachableError(DdpwError, ConnectionError):
 
 
 class LoginError(UnreachableError):
-    """A host answers, but trying again will not help: its key, ours, or its Python is wrong."""
+    """A host answers, but a retry will not help, because its key, ours or its Python is wrong."""
 
 
 class ProviderError(DdpwError):
@@ -82,7 +82,7 @@ class RemoteError(DdpwError):
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence that names the nearest choice, with a leading space; empty if none is near."""
+    """Return " Did you mean ...?" with the nearest choice, or "" if none is near."""
     import difflib
 
     options = list(choices)

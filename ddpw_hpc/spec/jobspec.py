@@ -18,24 +18,26 @@ Kind = Literal["wrapper", "remote", "script", "module", "command"]
 
 @dataclass(frozen=True)
 class JobSpec:
+    """A task with its arguments, and the Platform to run it on."""
+
     platform: Platform
-    """Where it runs."""
+    """Where the job runs, and what it needs."""
     kind: Kind
     """A function under `@wrapper` or `@remote`, a Python script or module, or any program."""
     function: Callable[..., Any] | None = None
-    """The function, for the first two kinds."""
+    """The function to call, for the kinds `wrapper` and `remote`."""
     args: tuple[Any, ...] = ()
-    """Its positional arguments."""
+    """The function's positional arguments."""
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    """Its keyword arguments."""
+    """The function's keyword arguments."""
     command: tuple[str, ...] = ()
     """For the other kinds: the script, module or program, then its arguments."""
     client: Client | None = None
-    """Another configuration and job store than the default ones."""
+    """The Client whose configuration and job store to use. None means the default ones."""
 
     @property
     def name(self) -> str:
-        """The Platform's name, or else one taken from what runs."""
+        """The job's name: that of the Platform, or else that of the function or command."""
         if self.platform.name:
             return self.platform.name
         if self.function is None:
@@ -47,7 +49,7 @@ class JobSpec:
 
 
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The callable under any `functools.partial`."""
+    """Return the callable inside any layers of `functools.partial`."""
     while isinstance(function, functools.partial):
         function = function.func
     return function

@@ -23,7 +23,10 @@ _MOST_GPUS = 64
 
 
 def parse_size(size: Size) -> int:
-    """Bytes in `"512MB"` (decimal), `"1.5GiB"` or `"1G"` (binary), or a bare number; rounded up."""
+    """Return the number of bytes in a size, rounded up.
+
+    `"512MB"` is decimal, `"1.5GiB"` and `"1G"` are binary, and a bare number is bytes.
+    """
     return _size("size", size)
 
 
@@ -62,7 +65,7 @@ def integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
 
 
 def seconds(name: str, value: Any) -> float:
-    """At most as long as a thread can wait."""
+    """Return a duration in seconds. It must be positive, and no longer than a thread can wait."""
     amount: Any = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(amount, bool) or not isinstance(amount, str | Real):
         raise ArgumentTypeError(f"{name} must be a number of seconds, not {value!r}.")
@@ -102,14 +105,19 @@ def _threshold(value: Any) -> float:
 
 @dataclass(frozen=True, init=False)
 class KeepAlive:
+    """The settings for holding GPUs: which ones, with how much memory, and for how long."""
+
     vram_to_keep: int
     """Bytes to hold on each GPU."""
     gpu_ids: tuple[int, ...] | None
-    """Ordinals among the visible GPUs. None is all of them."""
+    """The GPUs to hold, by their positions among the visible ones. None means all of them."""
     interval: float
     """Seconds between bursts of work."""
     busy_threshold: float
-    """Above this utilisation, or where it is unknown, the loop sleeps. -1 never does."""
+    """The utilisation, in percent, above which keep-alive leaves a GPU alone.
+
+    A GPU whose utilisation is unknown is left alone too. With -1, a GPU never is.
+    """
     max_duration: float | None
     """Seconds after which the GPUs are let go. None is no limit."""
 

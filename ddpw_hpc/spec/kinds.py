@@ -14,6 +14,8 @@ from .site import ALLOCATION, CLOUD, HOST, LOCAL, SLURM, Site
 
 @dataclass(frozen=True)
 class Kind:
+    """The facts about one kind of target."""
+
     name: str
     queued: bool = False
     """Whether a job may wait its turn there, as opposed to being started at once by its caller."""

@@ -13,7 +13,10 @@ def warn(message: str) -> None:
 
 
 def printable(value: object) -> str:
-    """On one line, and with nothing that would steer a terminal."""
+    """Return the value as one line of text, with a space for each unprintable character.
+
+    Such characters could control the terminal. None gives an empty string.
+    """
     return "".join(c if c.isprintable() else " " for c in ("" if value is None else str(value)))
 
 
@@ -22,7 +25,7 @@ def plural(count: int, noun: str) -> str:
 
 
 def ranges(numbers: Iterable[int]) -> str:
-    """`0-2, 5` for 0, 1, 2 and 5."""
+    """Return the numbers as a sorted list of ranges, such as `0-2, 5` for 0, 1, 2 and 5."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
         if runs and runs[-1][1] == number - 1:

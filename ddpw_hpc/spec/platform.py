@@ -47,7 +47,7 @@ class Platform:
     partition: str | None = _field(checks.line)
     """The Slurm partition; `auto` takes the one where the job would start first."""
     n_nodes: int = _field(checks.whole(1), 1)
-    """Nodes. On this machine, several are rehearsed as several agents."""
+    """The number of nodes. On this machine, several nodes are simulated with one agent each."""
     n_gpus_per_node: int = _field(checks.whole(0), 0)
     """GPUs on each node. One by default for `gpu` and `slurm`."""
     n_cpus_per_node: int | None = _field(checks.whole(1))
@@ -55,19 +55,19 @@ class Platform:
     mem_per_node: float | None = _field(checks.memory)
     """Memory on each node, in GiB. To Slurm, 0 means all of it."""
     spawn_method: str | None = _field(checks.one_of("fork", "spawn", "forkserver"))
-    """`spawn` gives each rank a fresh interpreter. Otherwise ranks are forked where safe."""
+    """How ranks start. `spawn` gives each a fresh interpreter; else they are forked where safe."""
     ipc_protocol: str = _field(checks.one_of("tcp", "file"), "tcp")
     """How the ranks of a wrapped task find each other."""
     master_addr: str | None = _field(checks.path)
-    """Where ranks reach the first node. Found by default."""
+    """The address at which ranks reach the first node. By default it is found automatically."""
     master_port: int | None = _field(checks.whole(1, 65535))
     """The rendezvous port. A free one by default."""
     ipc_groups: list[list[int]] | None = _field(checks.groups, list)
-    """None: no process group. Empty: one for all ranks. Otherwise the ranks of each subgroup."""
+    """The ranks of each subgroup. Empty means one group of all ranks, and None no process group."""
     backend: str | None = _field(checks.line)
     """The torch.distributed backend. By default NCCL for GPU tensors and gloo for CPU tensors."""
     seed: int = _field(checks.whole(0, 2**32 - 1), 1889)
-    """Always applied under `@wrapper`; elsewhere only when it was given."""
+    """The random seed. It is always applied under `@wrapper`, and elsewhere only if it is given."""
     timeout_min: float | None = _field(checks.duration(60))
     """The length of the Slurm allocation, in minutes."""
     slurm_additional_parameters: dict[str, Any] = _field(checks.directives, dict)
@@ -77,17 +77,17 @@ class Platform:
     verbose: bool = _field(checks.flag, True)
     """Whether to announce jobs on standard error."""
     upon_finish: Callable[[], object] | None = _field(checks.function)
-    """Called once after the task succeeds."""
+    """A function to call once, after the task succeeds."""
     accelerator: str | None = _field(checks.one_of(*_ACCELERATORS))
     """`cpu`, `cuda`, `rocm` or `mps`. It sets `device`."""
     target: str = _field(checks.line, LOCAL)
-    """`local`, `slurm`, `allocation`, a configured target's name, or `remote` for any such."""
+    """`local`, `slurm`, `allocation`, a configured target, or `remote` for any configured one."""
     gpu_type: str | None = _field(checks.line)
     """The site's name for a kind of GPU, such as `a100`."""
     n_procs_per_node: int = _field(checks.whole(1), 1)
     """Ranks on each node. By default one for each GPU, or one."""
     timeout_seconds: float | None = _field(checks.duration(1))
-    """A limit on the task, from its start, on every target."""
+    """A limit on the task's running time, counted from its start. It applies on every target."""
     account: str | None = _field(checks.line)
     """The Slurm account."""
     qos: str | None = _field(checks.line)
@@ -111,15 +111,18 @@ class Platform:
     interpreter: str | None = _field(checks.path)
     """The Python that runs the task. By default the caller's, or the one that `setup` activates."""
     source: bool | str = _field(checks.source, True)
-    """True: snapshot the project. A folder: run in a copy of it. False: run in place."""
+    """The code to run: a snapshot of the project (True), a folder's copy, or in place (False)."""
     preload: list[str] = _field(checks.modules, list)
     """Libraries to import once on each node, before the ranks are forked."""
     retry: Retry | None = _field(checks.retry)
-    """A number of further attempts, or a Retry. By default lost nodes and preemption continue."""
+    """A Retry, or a number of further attempts. By default, lost nodes and preemption retry."""
     after: list[str] = _field(checks.jobs, list)
     """Jobs that must complete first."""
     stop_notice: float = _field(checks.duration(1), 120)
-    """Seconds before a time limit at which `should_stop()` turns true; at most a quarter of it."""
+    """How many seconds before a time limit `should_stop()` turns true.
+
+    The notice is never longer than a quarter of the limit.
+    """
     hang_timeout: float | None = _field(checks.duration(1))
     """Seconds without output or a heartbeat after which the attempt fails."""
     gpu_memory_gb: float | None = _field(checks.memory)
@@ -137,13 +140,13 @@ class Platform:
     keep_alive: KeepAlive | None = _field(checks.keep_alive)
     """True or a KeepAlive: hold the caller's GPUs while it waits for this job elsewhere."""
     tracking: dict[str, Any] | bool | None = _field(runs.check)
-    """True, or options for a Weights & Biases run. False turns the configuration's off."""
+    """True or options, to log to Weights & Biases. False overrides the configuration's setting."""
     engine: str = _field(checks.one_of("torchrun", "ray"), "torchrun")
     """`torchrun` starts ranks with its environment; `ray` runs the task once, on a Ray cluster."""
     price_cap: float | None = _field(renting.dollars)
-    """Dollars an hour for all of a job's rented boxes together."""
+    """The most that all of a job's rented boxes may cost together, in dollars an hour."""
     budget: float | None = _field(renting.dollars)
-    """Dollars in all for a job's rented boxes."""
+    """The most that a job's rented boxes may cost in total, in dollars."""
     idle_timeout: float = _field(checks.duration(1), 600)
     """Seconds with no job running after which a rented box is deleted."""
     detach: bool = _field(checks.flag, False)
@@ -176,7 +179,7 @@ class Platform:
         return hash((self.name, self.device, self.target, self.world_size))
 
     def replace(self, **changes: Any) -> Platform:
-        """A copy with other fields. Defaults that depend on them are worked out again."""
+        """Return a copy with these fields changed. Defaults that depend on them are recomputed."""
         kept = given_fields(self)
         if self.device is Device.SLURM and changes.get("target") == LOCAL:
             del kept["device"]
@@ -189,7 +192,7 @@ class Platform:
 
     @property
     def world_size(self) -> int:
-        """Ranks on all nodes together. On Ray the task runs once, as the only rank."""
+        """The number of ranks on all nodes. On Ray it is 1, because the task runs once."""
         return 1 if self.engine == "ray" else self.n_nodes * self.n_procs_per_node
 
     @property
@@ -206,27 +209,30 @@ class Platform:
 
     @staticmethod
     def from_args(args: Namespace) -> Platform:
-        """The Platform in the flags that `argparser.inject_platform_args` added."""
+        """Build a Platform from the parsed flags that `argparser.inject_platform_args` added."""
         ours = {k: v for k, v in vars(args).items() if k.startswith(ARGUMENT_PREFIX)}
         return Platform(**{k.removeprefix(ARGUMENT_PREFIX): v for k, v in ours.items()})
 
     @staticmethod
     def from_profile(name: str) -> Platform:
-        """The Platform under `[profiles.NAME]` in the configuration."""
+        """Return the Platform under `[profiles.NAME]` in the configuration."""
         from ..control.config.settings import profile
 
         return profile(name)
 
     @staticmethod
     def from_sbatch(path: str | Path) -> Platform:
-        """What an sbatch script asks for, and its setup lines. What is left out gets a warning."""
+        """Build a Platform from the directives and setup lines of an sbatch script.
+
+        It warns of whatever it leaves out.
+        """
         from ..control.config.sbatch import from_sbatch
 
         return from_sbatch(path).announced()
 
     @staticmethod
     def from_simple_slurm(job: Any) -> Platform:
-        """The same for a `simple_slurm.Slurm` object."""
+        """Build a Platform from a `simple_slurm.Slurm` object, warning of what is left out."""
         from ..control.config.sbatch import from_simple_slurm
 
         return from_simple_slurm(job).announced()
@@ -254,7 +260,7 @@ def _checked(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _implied(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields whose value depends on others."""
+    """Return the fields whose values depend on other fields, and refuse contradictions."""
     device, accelerator = given.get("device", Device.AUTO), given.get("accelerator")
     gpus, target = given.get("n_gpus_per_node"), given.get("target")
     kind = _ACCELERATORS.get(accelerator or "")
@@ -295,12 +301,12 @@ def _on_ray(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def given_fields(platform: Platform) -> dict[str, Any]:
-    """The fields that were set, as opposed to left at their defaults."""
+    """Return the fields that were set, as opposed to left at their defaults."""
     return dict(vars(platform)["_given"])
 
 
 def to_json(platform: Platform) -> dict[str, Any]:
-    """The given fields as plain data. `upon_finish` travels in the payload instead."""
+    """Return the given fields as plain data, without `upon_finish`, which goes in the payload."""
     fields = given_fields(platform)
     fields.pop("upon_finish", None)
     if "device" in fields:
@@ -312,13 +318,14 @@ def to_json(platform: Platform) -> dict[str, Any]:
 
 
 def device_type(platform: Platform) -> str:
-    """What ranks compute on, as `torch.device` spells it."""
+    """Return the type of device that the ranks compute on, as `torch.device` spells it."""
     if platform.device is Device.SLURM:
         return "cuda" if platform.n_gpus_per_node and platform.accelerator != "cpu" else "cpu"
     return "cuda" if platform.device is Device.GPU else platform.device.value
 
 
 def comm_backend(platform: Platform) -> str:
+    """Return the torch.distributed backend: the one given, or else a default for the devices."""
     # NCCL refuses two ranks on one GPU.
     own_gpus = platform.n_procs_per_node <= platform.n_gpus_per_node
     on_nccl = device_type(platform) == "cuda" and own_gpus
@@ -326,12 +333,16 @@ def comm_backend(platform: Platform) -> str:
 
 
 def cpus_to_ask(platform: Platform) -> int:
-    """On each node. By default one for each rank, or for each GPU that Ray will hand out."""
+    """Return the number of CPUs to request on each node.
+
+    By default it is one for each rank, or for each GPU that Ray will hand out.
+    """
     workers = platform.n_gpus_per_node if platform.engine == "ray" else 0
     return platform.n_cpus_per_node or max(platform.n_procs_per_node, workers)
 
 
 def summary(platform: Platform) -> str:
+    """Describe the resources in a few words, such as `4 ranks on 2 nodes (cuda, slurm)`."""
     nodes = f" on {platform.n_nodes} nodes" if platform.n_nodes > 1 else ""
     what = "a Ray cluster" if platform.engine == "ray" else plural(platform.world_size, "rank")
     return f"{what}{nodes} ({device_type(platform)}, {platform.target})"

@@ -19,23 +19,26 @@ def _option(check: checks.Check, default: Any) -> Any:
 
 @dataclass(frozen=True)
 class Provisioning:
+    """The options that Platform's `provisioning` takes, with their defaults."""
+
     provider: str | None = _option(checks.line, None)
     """Narrows `target="cloud"` to one provider or credential."""
     image: str | None = _option(checks.line, None)
     release: str = _option(checks.one_of(ON_COMPLETION, ON_IDLE), ON_COMPLETION)
-    """`on_idle` keeps a box for this process's next job, until `idle_timeout`."""
+    """When a box is deleted. `on_idle` keeps it for this process's next job, for `idle_timeout`."""
     timeout: float = _option(checks.duration(1), 900)
-    """Seconds for a box to become ready."""
+    """The seconds to wait for a box to become ready."""
     disk_gb: int = _option(checks.whole(1), 50)
     sync_env: bool = _option(checks.flag, False)
-    """Whether to build the project's environment there, as `ddpw env sync` does."""
+    """Whether to build the project's environment on the box, as `ddpw env sync` does."""
     heartbeat_timeout: float = _option(checks.duration(1), 600)
-    """Seconds without its caller after which a box ends itself."""
+    """The seconds without a sign of its caller after which a box ends itself."""
     fetch_timeout: float = _option(checks.duration(1), 300)
-    """Seconds to keep trying for a job's files before its box is deleted without."""
+    """The seconds to keep trying to fetch a job's files before its box is deleted anyway."""
 
 
 def check(field: str, value: Any) -> dict[str, Any]:
+    """Check a dict of Provisioning's options, and return those that are not None."""
     if not isinstance(value, Mapping):
         raise checks.refuse(field, "a dict such as {'image': 'name'}", value)
     checks.record(field, Provisioning, value)

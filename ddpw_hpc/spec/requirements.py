@@ -13,7 +13,7 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
 
 def constraint(field: str, value: Any) -> str:
-    """A PEP 440 constraint; empty for any version."""
+    """Return a PEP 440 constraint, given one or a bare version. Empty means any version."""
     wanted = "a version such as '3.11', or a constraint such as '>=2.3,<3'"
     if isinstance(value, float):
         raise refuse(field, wanted, value, " Put it in quotes: as a number, 3.10 is 3.1.")
@@ -32,7 +32,7 @@ def constraint(field: str, value: Any) -> str:
 def _is_constraint(text: str) -> bool:
     try:
         from packaging.specifiers import InvalidSpecifier, SpecifierSet
-    except ImportError:  # On a node. The caller has checked it.
+    except ImportError:  # A node may lack packaging, but the caller has checked the text.
         return True
     try:
         SpecifierSet(text)
@@ -42,6 +42,7 @@ def _is_constraint(text: str) -> bool:
 
 
 def frameworks(field: str, value: Any) -> dict[str, str]:
+    """Return each library's version constraint, given a dict or texts such as `torch>=2.3`."""
     wanted = "a list such as ['torch>=2.3', 'jax'], or a dict of names and versions"
     pairs: list[tuple[Any, Any]] = []
     if isinstance(value, Mapping):
@@ -75,6 +76,7 @@ def labels(field: str, value: Any) -> dict[str, str]:
 
 
 def targets(field: str, value: Any) -> list[str]:
+    """Return a list of targets' names, in the given order and without repeats."""
     if isinstance(value, set | frozenset):
         raise PlatformError(f"{field} are tried in order, and a set has none. Give a list.")
     names = value.split(",") if isinstance(value, str) else several(field, value, "a list of names")

@@ -1,4 +1,4 @@
-"""Which ends of an attempt are followed by another."""
+"""Retry: the rule for when a job gets another attempt."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ DEFAULT_ATTEMPTS = 100
 
 @dataclass(frozen=True, init=False)
 class Retry:
+    """The most attempts that a job may have, and the reasons for which it gets another."""
+
     max_attempts: int
-    """Attempts in all, the first included. The task's own `requeue()` counts as well."""
+    """The most attempts, including the first and those that the task's `requeue()` asks for."""
     on: tuple[str, ...]
-    """The ends that continue, out of `worker_lost`, `preempted`, `timeout` and `failed`."""
+    """The reasons to retry for, out of `worker_lost`, `preempted`, `timeout` and `failed`."""
 
     def __init__(
         self, max_attempts: int = DEFAULT_ATTEMPTS, on: str | Iterable[str] = REASONS

@@ -1,4 +1,4 @@
-"""Site: what a target says beyond defaults for Platform."""
+"""A target's own settings, and the names of the built-in targets."""
 
 from __future__ import annotations
 
@@ -7,21 +7,23 @@ from dataclasses import dataclass, field
 
 LOCAL, ALLOCATION, SLURM = "local", "allocation", "slurm"
 REMOTE = "remote"
-"""As a target: any configured one that fits."""
+"""The name of the target that stands for any configured target that fits."""
 HOST = "host"
 """The kind of a target that has no scheduler."""
 CLOUD = "cloud"
-"""As a target: the cheapest offer of any provider. As a kind: that of a job on rented boxes."""
+"""The kind of rented boxes, and the target that takes the cheapest offer of any provider."""
 BUILT_IN = (LOCAL, SLURM, ALLOCATION, REMOTE, CLOUD)
 
 
 @dataclass(frozen=True)
 class Site:
+    """The part of a target's configuration that gives no defaults for Platform."""
+
     omit: list[str] = field(default_factory=list)
     """Directives that the site refuses, by long name."""
     srun_args: list[str] = field(default_factory=list)
     master_suffix: str | None = None
-    """Added to the first node's name, where the fast network has names of its own."""
+    """A suffix for the first node's name, at sites whose fast network has names of its own."""
     master_interface: str | None = None
     """The network interface whose address the ranks meet at."""
     job_root: str | None = None
@@ -33,16 +35,16 @@ class Site:
     kind: str = SLURM
     """`slurm`, or `host` for a machine without a scheduler."""
     host: str | None = None
-    """Its SSH alias, or `user@host`. None for a cluster whose commands are on this machine."""
+    """The SSH alias, or `user@host`. None for a cluster whose commands are on this machine."""
     transport: str = "auto"
     labels: dict[str, str] = field(default_factory=dict)
-    """What `worker_labels` is matched against."""
+    """The target's labels, which a Platform's `worker_labels` are matched against."""
     gpu_memory: dict[str, float] = field(default_factory=dict)
-    """GiB of one device, by Slurm's name for its type. Slurm itself does not know."""
+    """The GiB of one GPU, by Slurm's name for its type. Slurm itself does not know this."""
     gpu_vendor: str | None = None
-    """`cuda` or `rocm`, for a cluster. Slurm does not know that either."""
+    """`cuda` or `rocm`, for a cluster, because Slurm does not know who made its GPUs."""
     allow_keep_alive: bool = True
-    """Whether idle GPUs may be held there, or while waiting for a job there."""
+    """Whether idle GPUs may be held on this target, or while waiting for a job on it."""
 
 
 def in_a_rank() -> bool:

@@ -13,7 +13,10 @@ _LISTS = ("gpu_ids", "zones")
 
 
 def options(table: Mapping[str, Any]) -> dict[str, Any]:
-    """What cannot be read is left as it is, for its check to refuse."""
+    """Return the table with underscores in its keys, and its values in the types they need.
+
+    A value that cannot be converted is left as it is, so that its own check refuses it.
+    """
     named = {str(key).replace("-", "_"): value for key, value in table.items()}
     for key in _LISTS:
         if isinstance(named.get(key), str):

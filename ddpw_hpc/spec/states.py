@@ -4,7 +4,7 @@ from enum import Enum
 
 
 class State(str, Enum):
-    """Equal to its own lower-case name: `job.state == "running"`."""
+    """A job's state. It equals its own lower-case name, as in `job.state == "running"`."""
 
     PENDING = "pending"
     RUNNING = "running"

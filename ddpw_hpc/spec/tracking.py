@@ -1,4 +1,4 @@
-"""The `tracking` field: a Weights & Biases run for each job or trial, minted without its SDK."""
+"""The `tracking` field: a Weights & Biases run for each job or trial, set up without its SDK."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _OPTIONS: dict[str, checks.Check] = {
 
 
 def check(field: str, value: Any) -> dict[str, Any] | bool:
-    """Reads back as its options, or as False where it is turned off."""
+    """Return the tracking options as a dict, or False if tracking is turned off."""
     if isinstance(value, Mapping) and set(value) == {"wandb"}:
         value = value["wandb"]
     if value is True or value == "wandb":
@@ -56,7 +56,11 @@ def check(field: str, value: Any) -> dict[str, Any] | bool:
 def completed(
     fields: dict[str, Any], environment: Mapping[str, str], folder: str
 ) -> dict[str, Any]:
-    """A Platform's fields, with what the caller's own `WANDB_*` say, and the key as a secret."""
+    """Return a Platform's fields with the tracking options filled in, and the API key as a secret.
+
+    Options that are not given come from the caller's `WANDB_*` variables. The project defaults to
+    the name `folder`.
+    """
     if not isinstance(fields.get("tracking"), dict):
         return fields
     variables = {**environment, **fields.get("env", {})}
@@ -71,13 +75,17 @@ def completed(
 
 
 def run_id(job_id: str, trial: int | None) -> str:
-    """A job's id is random, and stays the same across attempts and retries."""
+    """Return the id of the Weights & Biases run of a job or a trial.
+
+    It is made from the job's id, which is random and stays the same across attempts and retries.
+    """
     return job_id if trial is None else f"{job_id}t{trial}"
 
 
 def variables(
     options: dict[str, Any], job_id: str, name: str, rank: int, trial: int | None
 ) -> dict[str, str]:
+    """Return the `WANDB_*` variables that direct one rank to the run of its job or trial."""
     ours = {"WANDB_RUN_ID": run_id(job_id, trial), "WANDB_RESUME": "allow", "WANDB_NAME": name}
     if trial is not None:
         ours |= {"WANDB_NAME": f"{name}-{trial}", "WANDB_RUN_GROUP": job_id}

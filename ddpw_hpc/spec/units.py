@@ -17,7 +17,7 @@ _SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def parse_gib(text: str) -> float:
-    """GiB in `"64G"`, `"512MB"` or `"64"`. All units are binary, as in Slurm."""
+    """Return the GiB in `"64G"`, `"512MB"` or `"64"`. All units are binary, as in Slurm."""
     match = _MEMORY.fullmatch(text.strip())
     if not match:
         raise ValueError(f"{text!r} is not a size")
@@ -25,7 +25,10 @@ def parse_gib(text: str) -> float:
 
 
 def parse_seconds(text: str, bare_unit: int = 60) -> float:
-    """Seconds in `"1h30m"` or in any of sbatch's forms. A bare number counts in `bare_unit`."""
+    """Return the seconds in `"1h30m"` or in any of sbatch's forms of a duration.
+
+    A bare number counts in units of `bare_unit` seconds.
+    """
     text = text.strip()
     if re.fullmatch(_NUMBER, text, re.ASCII):
         return float(text) * bare_unit
@@ -40,7 +43,7 @@ def parse_seconds(text: str, bare_unit: int = 60) -> float:
 
 
 def slurm_memory(gib: float) -> str:
-    """Slurm takes whole numbers only: 1.5 GiB has to be `1536M`."""
+    """Format an amount of memory for Slurm, which takes only whole numbers: 1.5 GiB is `1536M`."""
     mib = math.ceil(gib * 1024)
     return f"{mib // 1024}G" if mib % 1024 == 0 else f"{mib}M"
 
@@ -61,7 +64,7 @@ def show_dollars(amount: float | None) -> str:
 
 
 def show_seconds(seconds: float) -> str:
-    """The two largest units: `2 h 5 min`."""
+    """Format a duration in its two largest units, such as `2 h 5 min`."""
     if seconds < 10:
         return f"{seconds:.1f}".removesuffix(".0") + " s"
     whole = round(seconds)

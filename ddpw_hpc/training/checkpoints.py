@@ -1,4 +1,4 @@
-"""Checkpoint files: written whole or not at all, and checked before they are believed."""
+"""Checkpoint files, which are written atomically and checked for damage before they are loaded."""
 
 from __future__ import annotations
 
@@ -22,27 +22,32 @@ _KEPT = 2
 
 
 def write(folder: Path, step: int, content: dict[str, Any]) -> Path:
+    """Write the checkpoint of a step, delete all others but the previous one, and return
+    its path.
+    """
     path = folder / f"step-{step}.pt"
     with records.writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     with records.replacing(path) as file:
         try:
             torch.save(nesting.plain(content) | {"format": FORMAT}, file)
-        except RuntimeError as error:  # Torch's own complaint hides a full disk.
+        except RuntimeError as error:  # Torch's own error hides the OSError of a full disk.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
         file.flush()
-        os.fsync(file.fileno())  # Or a crash could leave the new name with nothing behind it.
+        # Without this, a crash could leave an empty file under the new name.
+        os.fsync(file.fileno())
     # A higher step can only be a damaged checkpoint that this run fell back from.
     files = locations.files_in(folder)
     for old in {*files} - {*files[files.index(path) :][:_KEPT]}:
         old.unlink(missing_ok=True)
-    for draft in folder.glob(".????????????.tmp"):  # From attempts killed as they wrote.
+    # Delete the temporary files of attempts that were killed while they wrote.
+    for draft in folder.glob(".????????????.tmp"):
         draft.unlink(missing_ok=True)
     return path
 
 
 def warn_if_unloadable(path: Path) -> None:
-    """Now, and not only once the job has been preempted."""
+    """Warn if a checkpoint cannot be loaded, so that the user knows before any preemption."""
     try:
         torch.load(path, map_location="meta", weights_only=True)
     except pickle.UnpicklingError as error:
@@ -58,7 +63,10 @@ def _unloadable(path: Path, error: Exception) -> str:
 
 
 def _damage(data: bytes) -> str | None:
-    """Torch writes checksums, but does not look at them when it loads."""
+    """Return what is wrong with a checkpoint's bytes, or None if they are intact.
+
+    Torch writes checksums, but does not look at them when it loads.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             summed = getattr(torch.serialization, "get_crc32_options", lambda: True)()
@@ -68,7 +76,10 @@ def _damage(data: bytes) -> str | None:
 
 
 def _newest_whole(own: Path | None, source: str | None) -> tuple[Path, bytes] | None:
-    """The fit's own come first: a later attempt must not go back to `resume_from`."""
+    """Return the path and the bytes of the newest intact checkpoint, or None if there is none.
+
+    The fit's own checkpoints come first, because a later attempt must not go back to `resume_from`.
+    """
 
     def first_whole(files: list[Path]) -> tuple[Path, bytes] | None:
         for path in files:
@@ -88,7 +99,10 @@ def _newest_whole(own: Path | None, source: str | None) -> tuple[Path, bytes] | 
 
 
 def read(own: Path | None, source: str | None, ranks: Ranks) -> dict[str, Any] | None:
-    """Rank 0 reads for all, as hosts may share no files."""
+    """Return the content of the checkpoint to resume from, or None if there is none.
+
+    Rank 0 reads the file and sends it to the others, because the nodes may share no files.
+    """
     found = ranks.broadcast(_newest_whole(own, source) if ranks.rank == 0 else None)
     if not found:
         return None

@@ -13,6 +13,7 @@ from .sharding import length_of, samplers
 
 
 def check(model: Any, train: Any, validation: Any, settings: Settings, world: int) -> None:
+    """Raise if the model or one of its loaders cannot be used for training on `world` ranks."""
     if not isinstance(model, Module):
         raise ArgumentTypeError(f"fit needs an instance of torch.nn.Module, not {model!r:.100}.")
     needed = {
@@ -57,7 +58,8 @@ def _check_loader(name: str, loader: Any, world: int, *, may_not_end: bool) -> N
             )
     else:
         _check_samplers(name, loader, may_not_end)
-    if length_of(loader) == 0:  # A stream is not tried: its data may be on the nodes alone.
+    # An iterable dataset is not read to find out, because its data may exist only on the nodes.
+    if length_of(loader) == 0:
         why = " drop_last drops its only batch." if loader.drop_last else ""
         raise DdpwError(f"{name} is empty.{why} Check its dataset and its sampler.")
 

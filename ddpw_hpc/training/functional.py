@@ -77,7 +77,7 @@ def to(
 def get_dataset_sampler(
     dataset: Dataset[Any], global_rank: int, platform: Platform
 ) -> DistributedSampler[Any] | None:
-    """This rank's shuffled share of a dataset; None if there is only one rank."""
+    """Return a sampler for this rank's shuffled part of a dataset, or None if there is one rank."""
     from torch.utils.data import DistributedSampler
 
     if platform.world_size == 1:
@@ -119,7 +119,7 @@ def has_batch_norm(module: torch.nn.Module) -> bool:
 
 
 def device(module: torch.nn.Module) -> torch.device:
-    """Where a module's tensors are; for one that has none, the current device."""
+    """Return the device of a module's tensors, or the current device if it has none."""
     import torch
 
     for tensor in (*module.parameters(), *module.buffers()):
@@ -138,7 +138,7 @@ def set_device(local_rank: int, platform: Platform) -> None:
 
 
 def set_default_device(local_rank: int, platform: Platform) -> None:
-    """Also make that GPU the place where torch creates new tensors."""
+    """Select the rank's GPU as `set_device` does, and make torch create new tensors on it."""
     import torch
 
     set_device(local_rank, platform)

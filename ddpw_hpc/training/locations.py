@@ -20,7 +20,11 @@ _fits: Counter[tuple[Path, int]] = Counter()
 
 
 def own_folder(job: Context | None, given: str | None) -> Path | None:
-    """Each `fit` of a job has its own, so that every attempt finds them in the same order."""
+    """Return the folder for this fit's checkpoints, or None outside a job if none is `given`.
+
+    By default each `fit` of a job gets a folder of its own, numbered in the order of the calls, so
+    that every attempt finds the same ones.
+    """
     if given or not job:
         return Path(given).expanduser() if given else None
     key = (job.checkpoint_dir, job.attempt)
@@ -29,19 +33,22 @@ def own_folder(job: Context | None, given: str | None) -> Path | None:
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:
-    """The highest number first."""
+    """Return the folder's entries that match a pattern with a number in it, the highest first."""
     names = os.listdir(folder) if folder.is_dir() else []
     found = [(int(match[1]), name) for name in names if (match := re.fullmatch(pattern, name))]
     return [folder / name for _, name in sorted(found, reverse=True)]
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Its checkpoints, newest first."""
+    """Return the checkpoints in a folder, newest first."""
     return _numbered(folder, r"step-(\d+)\.pt")
 
 
 def files_at(where: str) -> list[Path]:
-    """Those of a file, a folder, or the id of a job beside this one. Never none."""
+    """Return the checkpoints that `where` names, newest first, or raise if there are none.
+
+    `where` is a file, a folder, or the id of a job in the same job store as this one.
+    """
     path, own = Path(where).expanduser(), os.environ.get("DDPW_JOB_DIR")
     if path.is_file():
         return [path]
@@ -64,13 +71,17 @@ def _job_named(key: str, client: Client | None) -> JobFolder | None:
     try:
         return (Home(client.home) if client else Home.default()).find(key)
     except JobNotFoundError:
-        if "DDPW_JOB_ID" in os.environ:  # Its store may be another than the default one.
+        if "DDPW_JOB_ID" in os.environ:  # The running job's store may not be the default one.
             return None
         raise
 
 
 def source(resume_from: Any, client: Client | None, target: str | None) -> str | None:
-    """`resume_from` as text for `files_at`. What is about to go to a `target` is checked now."""
+    """Return `resume_from` as the text that `files_at` takes.
+
+    If a job is about to go to `target`, check first that a checkpoint exists, where that can be
+    told from here.
+    """
     if resume_from is None:
         return None
     if hasattr(resume_from, "_folder"):
@@ -85,6 +96,7 @@ def source(resume_from: Any, client: Client | None, target: str | None) -> str |
     if job:
         where = job.id if job.manifest.away else str(job.checkpoints)
     is_visible = target == LOCAL or (target and os.path.exists(where))
-    if is_visible and (not job or job.current().end()):  # The new job may be chained after it.
+    # A job that has not ended is not checked, because the new job may be chained after it.
+    if is_visible and (not job or job.current().end()):
         files_at(where)
     return where

@@ -20,7 +20,7 @@ from .stepping import Stepper
 
 
 def on_rank(order: Order, *, platform: Platform) -> tuple[dict[str, Any], History] | None:
-    """The task of a job that `fit` has submitted."""
+    """Train on one rank of a job that `fit` has submitted. Rank 0 returns weights and history."""
     ranks = join()
     # The configuration may have given the job more ranks than the caller knew of.
     checks.check(order.model, order.train, order.validation, order.settings, ranks.world)
@@ -29,8 +29,10 @@ def on_rank(order: Order, *, platform: Platform) -> tuple[dict[str, Any], Histor
 
 
 class Loop:
+    """One rank's training: its epochs, validation, callbacks, metrics and checkpoints."""
+
     def __init__(self, order: Order, ranks: Ranks, seed: int | None) -> None:
-        """Without a seed, one is drawn from rank 0's torch generator."""
+        """Set up the training. If `seed` is None, one is drawn from rank 0's torch generator."""
         self._order, self._ranks, self._settings = order, ranks, order.settings
         self._stepper = stepper = Stepper(order.model, ranks, order.settings)
         self._run = Run(order.model, stepper.optimizer, stepper.scheduler, ranks.rank)
@@ -43,20 +45,22 @@ class Loop:
         self._folder = locations.own_folder(ranks.job, order.settings.checkpoint_dir)
         self._seed = ranks.broadcast(int(torch.randint(2**32, ())) if seed is None else seed)
         self._batch = 0
-        """The position within the epoch."""
+        """This rank's position within the epoch, counted in batches."""
         self._length: int | None = None
         self._finished = False
         self._interval = order.settings.checkpoint_seconds or float("inf")
         self._saved_at, self._has_saved, self._save_is_due = time.monotonic(), False, False
 
     def run(self) -> History:
+        """Resume from a checkpoint if there is one, train to the end, and return the history."""
         order, ranks, settings = self._order, self._ranks, self._settings
         if not order.model.training:
             order.model.train()
         saved = checkpoints.read(self._folder, order.resume_from, ranks)
         self._seed = saved["seed"] if saved else self._seed
         randomness.seed(randomness.derive(self._seed, "rank", ranks.rank), ranks.device)
-        self._call("on_fit_start")  # Before the restore, which must have the last word.
+        # This comes first, so that it cannot overwrite what is restored.
+        self._call("on_fit_start")
         if saved:
             self._restore(saved)
         del saved
@@ -77,7 +81,7 @@ class Loop:
         return self._run.history
 
     def _train(self, share: sharding.Share) -> bool:
-        """The rest of an epoch. Returns whether it came to its end."""
+        """Train for the rest of the epoch, and return whether the epoch's end was reached."""
         run = self._run
         if self._out_of_steps():
             return self._batch == self._length
@@ -123,7 +127,11 @@ class Loop:
         return self._out_of_steps() or (most is not None and self._run.epoch >= most)
 
     def _validate(self, share: sharding.Share) -> metrics.Sums:
-        """It draws nothing from the training's generators, so it can simply be done again."""
+        """Run the validation, and return this rank's sums.
+
+        It draws nothing from the training's generators, so it can be repeated after an
+        interruption.
+        """
         ranks, meter, stop = self._ranks, metrics.Meter(), None
         seed = randomness.derive(self._seed, "validation", self._run.epoch, ranks.rank)
         with (
@@ -171,10 +179,13 @@ class Loop:
             self._run.stopping = self._ranks.total([self._run.stopping]) != [0]
 
     def _log(self) -> None:
-        """The one place between epochs where a rank waits for its device."""
+        """Record the recent steps' means over all ranks, and decide whether a checkpoint is due.
+
+        This is the only place within an epoch where a rank waits for its device.
+        """
         is_due = time.monotonic() - self._saved_at >= self._interval
         reports = self._ranks.gather((self._meter.take("recent"), is_due))
-        self._save_is_due = reports[0][1]  # By one clock, so that all ranks save together.
+        self._save_is_due = reports[0][1]  # Rank 0's clock decides, so all ranks save together.
         if means := metrics.means(sums for sums, _ in reports):
             self._run.metrics = means
             self._record({"lr": self._run.optimizer.param_groups[0].get("lr")} | means)
@@ -198,7 +209,7 @@ class Loop:
         self._ranks.job.requeue()
 
     def _layout(self) -> dict[str, Any]:
-        """What a position within an epoch depends on."""
+        """Return the settings that a position within an epoch depends on."""
         return {
             "ranks": self._ranks.world,
             "batch_size": self._order.train.batch_size,
@@ -235,7 +246,7 @@ class Loop:
             path = checkpoints.write(self._folder, run.step, content)
             if not self._has_saved:
                 checkpoints.warn_if_unloadable(path)
-        ranks.total([0])  # No rank may end, or read the file, before it is there.
+        ranks.total([0])  # A barrier: no rank may end, or read the file, before it is written.
         self._saved_at, self._has_saved = time.monotonic(), True
 
     def _restore(self, saved: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Means of what the steps return, over samples and ranks, with no wait for the device each step."""
+"""Averaging what the steps return over samples and ranks, without a device wait at each step."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import torch
 from ..spec.errors import ArgumentTypeError
 
 Sums = dict[str, list[float]]
-"""By name: the values times their samples, and the samples."""
+"""For each metric: the sum of its values weighted by their samples, and the number of samples."""
 _MOST_WAITING = 4096
 
 
 def named(output: Any, method: str) -> Mapping[str, Any]:
-    """What a step returned, as single numbers by name."""
+    """Check what a step returned, and return it as single numbers by name."""
     if isinstance(output, torch.Tensor) and not output.ndim:
         return {"loss": output}
     values = output if isinstance(output, Mapping) else {} if output is None else {"loss": output}
@@ -40,16 +40,22 @@ class Meter:
         self._waiting: list[tuple[str, Any, int]] = []
 
     def add(self, values: Mapping[str, Any], size: int) -> None:
+        """Add the values of a batch of `size` samples."""
         for name, value in values.items():
             if isinstance(value, torch.Tensor):
-                # A copy, since it may be a view that holds a large tensor, or be changed in place.
+                # Copy it, as it may be a view that keeps a large tensor alive, or be changed in
+                # place.
                 value = value.item() if value.is_cpu else value.detach().clone()
             self._waiting.append((name, value, size))
         if len(self._waiting) > _MOST_WAITING:
             self.sums()
 
     def sums(self) -> dict[str, Sums]:
-        """Of the `epoch`, and of `recent` steps. When this is called does not change a bit."""
+        """Return the sums of the `epoch` and of the `recent` steps.
+
+        The values are always added in the same order, so the times of the calls do not affect the
+        result.
+        """
         for name, value, size in self._waiting:
             for sums in self._sums.values():
                 pair = sums.setdefault(name, [0.0, 0])
@@ -59,11 +65,13 @@ class Meter:
         return self._sums
 
     def take(self, span: str) -> Sums:
+        """Return the sums of `epoch` or of `recent`, and reset them."""
         taken, self._sums[span] = self.sums()[span], {}
         return taken
 
 
 def means(of_ranks: Iterable[Sums]) -> dict[str, float]:
+    """Return each metric's mean over the samples of all ranks."""
     pairs: dict[str, list[list[float]]] = {}
     for sums in of_ranks:
         for name, pair in sums.items():

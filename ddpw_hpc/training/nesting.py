@@ -12,7 +12,7 @@ import torch
 
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A container of the same kind, with each item changed. Anything else is left as it is."""
+    """Return a copy of a container with `change` applied to each item, or any other value as is."""
     if isinstance(value, list | tuple):
         items = [change(item) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
@@ -30,11 +30,12 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def moved(batch: Any, device: torch.device) -> Any:
+    """Return the batch with all its tensors on the device."""
     if isinstance(batch, torch.Tensor):
         if batch.device == device:
             return batch
         return batch.to(device, non_blocking=device.type == "cuda")
-    if type(batch) is list:  # What torch collates rows into, so worth a short way.
+    if type(batch) is list:  # Torch collates rows into a list, so this case gets a fast path.
         return [moved(item, device) for item in batch]
     if callable(getattr(batch, "to", None)):
         return batch.to(device)
@@ -42,14 +43,17 @@ def moved(batch: Any, device: torch.device) -> Any:
 
 
 def plain(state: Any) -> Any:
-    """Without numpy, which `weights_only` refuses. A schedule easily puts it in a learning rate."""
+    """Return the state with numpy's numbers and arrays turned into Python's numbers and lists.
+
+    `weights_only` refuses numpy's types, and a schedule easily puts one in a learning rate.
+    """
     if isinstance(state, numpy.generic | numpy.ndarray):
         return state.tolist()
     return _mapped(state, plain)
 
 
 def size_of(batch: Any) -> int:
-    """How many samples a batch holds, going by its first tensor or array; 0 if it has none."""
+    """Return the samples in a batch, going by its first tensor or array, or 0 if it has none."""
     if isinstance(batch, torch.Tensor | numpy.ndarray):
         return len(batch) if batch.ndim else 0
     sizes: list[int] = []

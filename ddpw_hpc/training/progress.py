@@ -17,6 +17,8 @@ def _shown(values: Mapping[str, float]) -> str:
 
 
 class Progress:
+    """The progress display. It prints only if it `speaks`, and draws a bar only if it is `live`."""
+
     def __init__(self, *, speaks: bool, live: bool) -> None:
         self._speaks, self._live = speaks, live
         self._drawn = 0
@@ -24,11 +26,13 @@ class Progress:
         self._first = (time.monotonic(), 0)
 
     def begin(self, position: int) -> None:
+        """Start to measure the speed, from this position in the epoch."""
         self._first = (time.monotonic(), position)
 
     def update(
         self, epoch: int, position: int, length: int | None, values: Mapping[str, float]
     ) -> None:
+        """Redraw the bar or print a line, if one is due."""
         now = time.monotonic()
         is_line = now >= self._next_line and not sys.stdout.isatty()
         if not self._speaks or not (is_line or (self._live and now >= self._next_bar)):
@@ -44,7 +48,8 @@ class Progress:
         else:
             columns = shutil.get_terminal_size((120, 24)).columns
             text = f"epoch {epoch}{bar} {text}"[: columns - 1]
-            # In a log, what follows a carriage return replaces the bar: so will the task's prints.
+            # In a log, end the bar with a carriage return, so that the task's own prints replace
+            # it.
             print(f"\r{text:<{self._drawn}}", end="" if sys.stdout.isatty() else "\r", flush=True)
             self._drawn, self._next_bar = len(text), now + _REDRAW
 

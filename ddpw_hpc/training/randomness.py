@@ -15,7 +15,10 @@ CPU = torch.device("cpu")
 
 
 def derive(*parts: object) -> int:
-    """A seed for one purpose. Adding an epoch to a seed would make neighbouring runs overlap."""
+    """Return a seed for one purpose, by hashing the parts.
+
+    Merely adding an epoch to a seed would make runs with neighbouring seeds overlap.
+    """
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest(), "little")
 
 
@@ -48,7 +51,7 @@ def restore(saved: dict[str, Any], device: torch.device = CPU) -> None:
 
 @contextmanager
 def aside(value: int, device: torch.device = CPU) -> Iterator[None]:
-    """A block with numbers of its own, which leaves those of the training alone."""
+    """Seed the generators for a block and restore them after it, so the training is unaffected."""
     before = state(device)
     seed(value, device)
     try:
@@ -60,8 +63,8 @@ def aside(value: int, device: torch.device = CPU) -> Iterator[None]:
 class Seeded:
     """An index that seeds the DataLoader worker that unpickles it, just before it is fetched.
 
-    So a batch does not depend on which worker makes it, or on what that worker made before; and
-    the dataset needs no wrapper, which `get_worker_info().dataset` would show.
+    A batch then does not depend on which worker makes it, or on what that worker made before. The
+    dataset also needs no wrapper, which `get_worker_info().dataset` would show.
     """
 
     def __init__(self, index: Any, value: int) -> None:

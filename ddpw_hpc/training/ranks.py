@@ -18,30 +18,32 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's rank and device, with collective operations for small values."""
+
     rank: int
     world: int
     device: torch.device
     job: Context | None
-    """None under torchrun."""
+    """The context of the job that this rank belongs to, or None under torchrun."""
     group: Any = None
-    """One for CPU tensors, so that a message never waits for a GPU."""
+    """A process group for CPU tensors, so that a message never waits for a GPU."""
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Return the list of all ranks' values, on every rank."""
         values = [value] * self.world
         if self.world > 1:
             dist.all_gather_object(values, value, self.group)
         return values
 
     def broadcast(self, value: T) -> T:
-        """Rank 0's value."""
+        """Return rank 0's value, on every rank."""
         box = [value]
         if self.world > 1:
             dist.broadcast_object_list(box, 0, self.group)
         return box[0]
 
     def scatter(self, values: list[T] | None) -> T:
-        """This rank's one of rank 0's values."""
+        """Return this rank's item from the list that rank 0 gives."""
         if self.world == 1 and values:
             return values[0]
         box: list[Any] = [None]
@@ -49,7 +51,7 @@ class Ranks:
         return box[0]  # type: ignore[no-any-return]
 
     def total(self, counts: list[int]) -> list[int]:
-        """Each count, added up over the ranks."""
+        """Return each count, added up over the ranks."""
         tensor = torch.tensor(counts, device="cpu")
         if self.world > 1:
             dist.all_reduce(tensor, group=self.group)
@@ -57,7 +59,10 @@ class Ranks:
 
 
 def join() -> Ranks:
-    """Select the device, and create the process group unless there is one. It is left standing."""
+    """Select the device, create a process group if one is needed, and return the Ranks.
+
+    The group is left in place after the training.
+    """
     variables = os.environ
     rank, world = int(variables["RANK"]), int(variables["WORLD_SIZE"])
     own_id = variables.get("DDPW_JOB_ID")

@@ -26,11 +26,15 @@ class Order:
     settings: Settings
     resume_from: str | None
     live: bool
-    """Whether to draw a bar."""
+    """Whether to draw a progress bar."""
 
     @contextmanager
     def portable(self) -> Iterator[None]:
-        """Fit to be pickled: no running workers, and no device that the nodes may lack."""
+        """Make the order fit for pickling within the block.
+
+        The loaders are replaced by copies without running workers. The model is moved to the CPU
+        for the block, because the nodes may lack its device.
+        """
         self.train = sharding.copied(self.train)
         if self.validation is not None:
             self.validation = sharding.copied(self.validation)
@@ -44,14 +48,14 @@ class Order:
 
 @dataclass
 class Run:
-    """What a callback is given."""
+    """The state of the training, which each callback is given."""
 
     model: Any
     optimizer: torch.optim.Optimizer
     scheduler: Any
     rank: int
     epoch: int = 0
-    """Counted from 0."""
+    """The current epoch, counted from 0."""
     step: int = 0
     """The optimizer's steps so far."""
     metrics: dict[str, float] = field(default_factory=dict)

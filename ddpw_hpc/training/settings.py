@@ -17,7 +17,7 @@ _PRECISIONS |= {"bf16-mixed": "bf16"}
 
 @dataclass
 class Settings:
-    """docs/training.md describes the fields."""
+    """The Trainer's options, checked and normalised. docs/training.md describes the fields."""
 
     max_epochs: int | None
     max_steps: int | None
@@ -57,7 +57,7 @@ class Settings:
 
     @property
     def checkpoint_seconds(self) -> float | None:
-        """The interval, if it was given as a duration and not in steps."""
+        """The seconds between checkpoints, or None unless `checkpoint_every` is a duration."""
         every = self.checkpoint_every
         if not isinstance(every, str) or every.isdecimal():
             return None
@@ -68,7 +68,7 @@ OPTION_NAMES = tuple(field.name for field in fields(Settings))
 
 
 def hooks(callback: Any) -> dict[str, Any]:
-    """A plain function stands for `on_epoch_end`."""
+    """Return a callback's hooks by name. A plain function stands for `on_epoch_end`."""
     found = {name: getattr(callback, name) for name in HOOKS if hasattr(callback, name)}
     return found or ({"on_epoch_end": callback} if callable(callback) else {})
 

@@ -23,16 +23,18 @@ _STOCK = (data.BatchSampler, data.SequentialSampler, data.RandomSampler, data.Di
 
 
 class Piece(NamedTuple):
+    """One batch of one rank, with its part in an optimizer step."""
+
     batch: Any
     size: int
-    """Its samples. 0 for padding: a repeated batch that only keeps this rank in step."""
+    """The number of samples. It is 0 for padding, a repeated batch that keeps the rank in step."""
     weight: float
-    """The factor that makes its mean loss its part of the mean over the whole step."""
+    """The factor that turns this batch's mean loss into its part of the whole step's mean."""
     ends_step: bool
 
 
 def samplers(loader: data.DataLoader[Any]) -> list[Any]:
-    """The sampler that the loader iterates, and those that it draws from."""
+    """Return the sampler that the loader iterates, followed by those that it draws from."""
     chain = [loader.sampler if loader.batch_sampler is None else loader.batch_sampler]
     while (inner := getattr(chain[-1], "sampler", None)) is not None and inner is not chain[-1]:
         chain.append(inner)
@@ -40,7 +42,10 @@ def samplers(loader: data.DataLoader[Any]) -> list[Any]:
 
 
 def copied(loader: data.DataLoader[Any], **changes: Any) -> data.DataLoader[Any]:
-    """With its class and all its settings, which calling a constructor could not promise."""
+    """Return a shallow copy of the loader, with these changes and without running workers.
+
+    Copying keeps its class and all its settings, which calling a constructor could not promise.
+    """
     clone = copy.copy(loader)
     vars(clone).update(changes, _iterator=None)
     return clone
@@ -53,7 +58,7 @@ def _set_epoch(epoch: int, *targets: Any) -> None:
 
 
 def _whole(sampler: Any) -> Any:
-    """The same sampler over all the data, where it is or holds a DistributedSampler."""
+    """Return the sampler with any DistributedSampler in it widened to cover all the data."""
     if isinstance(sampler, data.DistributedSampler):
         clone = copy.copy(sampler)
         stock = type(sampler).__iter__ is data.DistributedSampler.__iter__
@@ -69,20 +74,25 @@ def _whole(sampler: Any) -> Any:
 
 
 class Share:
-    """What the two kinds have in common. A position counts this rank's pieces, padding too."""
+    """One rank's batches from a loader: the base class of Dealt and Streamed.
+
+    A position counts this rank's pieces, including padding.
+    """
 
     def __init__(
         self, loader: data.DataLoader[Any], ranks: Ranks, seed: int, accumulate: int | None
     ) -> None:
-        """`accumulate` is the number of pieces in a step; None for validation."""
+        """Copy the loader. `accumulate` is the number of pieces in a step, or None to validate."""
         self.length: int | None = None
-        """The pieces in the current epoch, if that is known."""
+        """The number of pieces in the current epoch, if that is known."""
         self._ranks, self._seed = ranks, seed
         self._trains, self._accumulate = accumulate is not None, accumulate or 1
-        # With a generator of its own, starting a pass draws nothing from the training's.
+        # The copy gets its own generator, so that starting a pass draws nothing from the
+        # training's.
         self._loader = copied(loader, generator=torch.Generator(), in_order=True)
 
     def pieces(self, epoch: int, start: int = 0) -> Generator[Piece, None, None]:
+        """Yield this rank's pieces of an epoch, from the position `start` on."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -94,13 +104,16 @@ class Share:
 
 
 class Dealt(Share):
-    """Rank 0 draws each epoch's order and deals it out, so any sampler will do."""
+    """One rank's batches of a map-style dataset.
+
+    Rank 0 draws each epoch's order and deals the batches out to the ranks, so any sampler will do.
+    """
 
     def __init__(self, *arguments: Any, most_steps: int | None = None) -> None:
         super().__init__(*arguments)
         loader = self._loader
         self._indices: list[Any] = []
-        """The copy's sampler. It is changed in place, as persistent workers keep it."""
+        """The copied loader's sampler. It is changed in place, as persistent workers keep it."""
         place = "sampler" if loader.batch_sampler is None else "batch_sampler"
         vars(loader)[place] = _whole(getattr(loader, place))
         self._samplers = samplers(loader)
@@ -109,7 +122,8 @@ class Dealt(Share):
         self._drawn = 0
 
     def _draw(self, epoch: int) -> list[Any]:
-        # A sampler with a generator or a count of its own must first live through earlier epochs.
+        # A sampler with a generator or a count of its own must first run through the earlier
+        # epochs.
         stateless = all(
             type(sampler) in _STOCK and getattr(sampler, "generator", None) is None
             for sampler in self._samplers
@@ -118,7 +132,8 @@ class Dealt(Share):
         for number in range(first, epoch + 1):
             with randomness.aside(randomness.derive(self._seed, "order", number)):
                 _set_epoch(number, *self._samplers)
-                # One more than is needed, so that the epoch is not taken to be over.
+                # Draw one batch more for each rank than is needed, so that the epoch is not taken
+                # to be over.
                 most = self._most and self._most + self._ranks.world
                 batches = [copy.copy(batch) for batch in islice(self._samplers[0], most)]
         self._drawn = epoch + 1
@@ -163,13 +178,19 @@ class Dealt(Share):
 
 
 def _size(index: Any, batched: bool) -> int:
-    """Without automatic batching, a sampler may still yield lists of indices."""
+    """Return the number of samples that one item from a sampler stands for.
+
+    Even without automatic batching, a sampler may yield lists of indices.
+    """
     several = isinstance(index, list | range) or getattr(index, "ndim", 0) > 0
     return len(index) if several or (batched and isinstance(index, Sized)) else 1
 
 
 class Streamed(Share):
-    """An iterable dataset shards itself. At each step the ranks compare what they have left."""
+    """One rank's batches of an iterable dataset, which shards itself.
+
+    At each step the ranks compare what they have left, and one that has run out adds padding.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -184,7 +205,9 @@ class Streamed(Share):
             vars(self._loader)["dataset"] = part
 
     def _batches(self, epoch: int) -> Generator[Any, None, None]:
-        """The same ones each time, whatever was drawn between them."""
+        """Yield an epoch's batches, which do not depend on the random numbers drawn
+        between them.
+        """
 
         def rewind(done: int) -> int:
             self._seed_workers(epoch)
@@ -232,7 +255,10 @@ def share(
     accumulate: int | None = None,
     most_steps: int | None = None,
 ) -> Share:
-    """`most_steps` cuts a sampler short that has no length, and so may have no end."""
+    """Return the Share that suits the loader's dataset.
+
+    `most_steps` cuts short a sampler that has no length, and so may have no end.
+    """
     if isinstance(loader.dataset, data.IterableDataset):
         return Streamed(loader, ranks, seed, accumulate)
     endless = length_of(loader) is None
@@ -240,7 +266,7 @@ def share(
 
 
 def length_of(loader: data.DataLoader[Any]) -> int | None:
-    """Its batches, if it can tell without reading them."""
+    """Return the loader's number of batches, or None if it cannot tell without reading them."""
     try:
         return len(loader)
     except TypeError:

@@ -1,4 +1,4 @@
-"""A model on its device with its optimizer: the arithmetic of a step."""
+"""The arithmetic of training: forward and backward passes, and the optimizer's steps."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class _TrainingStep(torch.nn.Module):
-    """DDP prepares for a backward pass only in `forward`."""
+    """A module whose `forward` calls the model's `training_step`.
+
+    DDP needs this, because it prepares for a backward pass only in `forward`.
+    """
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -32,7 +35,7 @@ class _TrainingStep(torch.nn.Module):
 
 
 def _configured(given: Any) -> tuple[torch.optim.Optimizer, dict[str, Any]]:
-    """The optimizer, and the scheduler with its options."""
+    """Return the optimizer, and the scheduler with its options, from `configure_optimizers`."""
     if isinstance(given, Mapping):
         given = given.get("optimizer"), given.get("lr_scheduler", given.get("scheduler"))
     parts = list(given) if isinstance(given, list | tuple) else [given]
@@ -60,6 +63,8 @@ def _configured(given: Any) -> tuple[torch.optim.Optimizer, dict[str, Any]]:
 
 
 class Stepper:
+    """A model on its device, with its optimizer, scheduler and gradient scaler."""
+
     def __init__(self, model: Any, ranks: Ranks, settings: Settings) -> None:
         self.model, self._ranks, self._settings = model.to(ranks.device), ranks, settings
         self._forward: Any = _TrainingStep(model)
@@ -69,7 +74,8 @@ class Stepper:
         self.scheduler = self._schedule["scheduler"]
         self._scaler = torch.amp.GradScaler(ranks.device.type, enabled=settings.precision == "fp16")
         if self._scaler.is_enabled():
-            # It skips its first steps, which a scheduler would take for a mistake in their order.
+            # The scaler skips the optimizer's first steps, and a scheduler would then warn that it
+            # was called before the optimizer.
             vars(self.optimizer)["_opt_called"] = True
         self._needs_rehearsal = False
         model.zero_grad()
@@ -79,7 +85,7 @@ class Stepper:
         return torch.autocast(self._ranks.device.type, dtype) if dtype else nullcontext()
 
     def backward(self, piece: Piece, index: int) -> Mapping[str, Any]:
-        """Add a piece's gradients. Only the last of a step talks to other ranks."""
+        """Add a piece's gradients, and return its metrics. Only a step's last piece syncs ranks."""
         if self._needs_rehearsal:
             self._rehearse(piece, index)
         batch = nesting.moved(piece.batch, self._ranks.device)
@@ -97,10 +103,10 @@ class Stepper:
         return values
 
     def _rehearse(self, piece: Piece, index: int) -> None:
-        """A pass that leaves no trace, but for DDP's buckets.
+        """Run a throwaway pass after a restore, whose only effect is to rebuild DDP's buckets.
 
-        DDP regroups gradients after its first pass, and with that the order in which three or more
-        ranks' are added. The run that is being continued had done so long ago.
+        DDP regroups gradients after its first pass, which changes the order in which those of three
+        or more ranks are added. The run that is being continued was past that point.
         """
         self._needs_rehearsal = False
         buffers = {name: buffer.clone() for name, buffer in self.model.named_buffers()}
@@ -113,6 +119,7 @@ class Stepper:
                     buffer.copy_(buffers[name])
 
     def step(self) -> None:
+        """Apply and clear the gradients, and advance a scheduler that counts steps."""
         if clip := self._settings.gradient_clip_val:
             self._scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip)
@@ -123,6 +130,7 @@ class Stepper:
             self.scheduler.step()
 
     def end_epoch(self, row: Mapping[str, float]) -> None:
+        """Advance a scheduler that counts epochs or that watches one of the metrics in `row`."""
         if isinstance(self.scheduler, ReduceLROnPlateau):
             if (name := self._schedule["monitor"]) not in row:
                 raise DdpwError(
@@ -134,14 +142,18 @@ class Stepper:
             self.scheduler.step()
 
     def share_buffers(self) -> None:
-        """Batch norms drift apart in the last forward pass. Rank 0's are the ones that are kept."""
+        """Copy rank 0's buffers to all ranks, since batch norms drift apart in the last pass."""
         if self._ranks.world > 1 and self._forward.broadcast_buffers:
             for buffer in self._forward.modules_buffers:
                 torch.distributed.broadcast(buffer, 0)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Afterwards, parts that were frozen with `eval()` still are."""
+        """Put the model in evaluation mode, without gradients, for the block.
+
+        Each part gets its own mode back afterwards, so parts that were frozen with `eval()` stay
+        frozen.
+        """
         modes = [(part, part.training) for part in self.model.modules()]
         self.model.eval()
         try:
@@ -152,6 +164,7 @@ class Stepper:
                 part.training = mode
 
     def evaluate(self, piece: Piece, index: int) -> dict[str, Any]:
+        """Run `validation_step` on a piece, and return its metrics with the prefix `val_`."""
         with self._autocast():
             output = self.model.validation_step(
                 nesting.moved(piece.batch, self._ranks.device), index

@@ -1,4 +1,4 @@
-"""Trainer: the front door. Torch is imported only by `fit`, whose caller has it already."""
+"""The public Trainer. Only `fit` imports torch, because its caller has done so already."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Trainer:
         *,
         resume_from: Job | str | os.PathLike[str] | None = None,
     ) -> History:
-        """Train, and wait. Leaves the weights in `model`, and returns each epoch's metrics."""
+        """Train and wait for the end. Leave the weights in `model`; return each epoch's metrics."""
         if not find_spec("numpy"):  # Installing torch does not bring it.
             raise DdpwError(
                 f"The Trainer needs numpy, which {sys.executable} does not have. "
@@ -107,7 +107,8 @@ class Trainer:
                 f"({own.device.type}), and not on the Trainer's {asked.world_size} "
                 f"({device_type(asked)})."
             )
-        # Whoever follows an agent's log shows a bar in place on a terminal, and as lines elsewhere.
+        # Under an agent, always draw the bar. Whoever follows the log shows it in place on a
+        # terminal, and as lines elsewhere.
         order.live |= bool(os.environ.get("DDPW_BOARD"))
         return loop.Loop(order, own, given.get("seed")).run()
 
@@ -152,9 +153,9 @@ def _ranks_exist() -> bool:
 
     return (
         in_a_rank() and not project_imports.importing_script
-    )  # Submitting says what is wrong with that.
+    )  # While the script is being imported, submitting raises the error that explains this.
 
 
 def _on_terminal() -> bool:
-    """A notebook's cell is no terminal, but redraws a line as one does."""
+    """Whether standard output can redraw a line, as a terminal or a notebook's cell can."""
     return sys.stdout.isatty() or type(sys.stdout).__module__.startswith("ipykernel")

@@ -28,11 +28,14 @@ _SET_HANDLER = "_utils.signal_handling._set_SIGCHLD_handler"
 _ITERATOR = "dataloader._MultiProcessingDataLoaderIter"
 _awaited: list[Any] = []
 """The workers that the main thread is waiting for."""
-# Torch files workers under their iterator's id(), which therefore must not be used again.
+# Abandoned iterators are kept alive, because torch records workers under their iterator's id(),
+# which therefore must not be used again.
 _abandoned: list[Any] = []
 
 
 class _WorkerDied(Exception):
+    """Raised by the SIGCHLD handler to interrupt the wait for a batch."""
+
     pass
 
 
@@ -46,7 +49,7 @@ def _interrupt_if_dead(number: int = 0, frame: FrameType | None = None) -> None:
 def _can_supervise() -> bool:
     """Whether torch has the private names that this module uses. If not, it warns once."""
     set_handler = find_attribute(torch.utils.data, _SET_HANDLER)
-    # An iterator's attributes exist only once it has started workers, so its code is asked.
+    # An iterator has its attributes only once it has started workers, so look in its code.
     code = find_attribute(torch.utils.data, f"{_ITERATOR}.__init__.__code__")
     attributes = {*getattr(code, "co_names", ()), *vars(DataLoader(torch.utils.data.Dataset()))}
     if set_handler and attributes >= {"_workers", "_shutdown", "_iterator"}:
@@ -60,6 +63,7 @@ def _can_supervise() -> bool:
 
 @contextmanager
 def supervised() -> Iterator[None]:
+    """Within the block, let a worker's death interrupt only the wait for a batch."""
     if threading.current_thread() is not threading.main_thread() or not _can_supervise():
         yield
         return
@@ -77,10 +81,10 @@ def _workers(iterator: Any) -> list[Any]:
 
 
 def _deaths(loader: DataLoader[Any], iterator: Any) -> set[int]:
-    """The exit codes of workers that have died. If any has, the iterator is given up."""
+    """Return the exit codes of workers that have died. If any has, abandon the iterator."""
     codes = {worker.exitcode for worker in _workers(iterator) if worker.exitcode}
     if codes:
-        iterator._shutdown = True  # An orderly one could wait for ever on half a message.
+        iterator._shutdown = True  # An orderly shutdown could wait for ever on half a message.
         _abandoned.append(iterator)
         loader._iterator = None
         for worker in _workers(iterator):
@@ -90,10 +94,10 @@ def _deaths(loader: DataLoader[Any], iterator: Any) -> set[int]:
 
 
 def read(loader: DataLoader[Any], rewind: Callable[[int], int]) -> Generator[Any, None, None]:
-    """The loader's batches, each once.
+    """Yield each of the loader's batches once, starting again any workers that are terminated.
 
-    `rewind(n)` prepares the loader for a pass that follows n batches, and says how many of that
-    pass are repeats.
+    `rewind(n)` prepares the loader for a new pass after n batches have been yielded. It returns how
+    many batches at the start of that pass are repeats.
     """
     if not loader.num_workers or not _can_supervise():
         rewind(0)

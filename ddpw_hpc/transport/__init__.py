@@ -1,1 +1,1 @@
-"""Running a command where a target's scheduler is."""
+"""Running commands on this machine and over SSH."""

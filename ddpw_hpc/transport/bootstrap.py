@@ -12,14 +12,15 @@ from ..spec.errors import LoginError, UnreachableError
 from ..store import runtime
 from .pipe import Pipe
 
-# What renders batch scripts. Jobs never see these, so the user's own versions are not shadowed.
+# These libraries render batch scripts. Jobs never see our copies, so the user's own versions are
+# not shadowed.
 _LIBRARIES = ("jinja2", "markupsafe", "submitit", "typing_extensions", "simple_slurm")
 _PYTHONS = ("python3", "python", *(f"python3.{minor}" for minor in range(15, 9, -1)))
 _MARK = b"ddpw-7f3a-says:"
 _PATIENCE = 120.0  # A login node's start-up files can be slow.
 
-# The login shell may be tcsh or fish, which agree with sh on this much. All else goes to sh on the
-# channel, once start-up files can no longer read it.
+# The login shell may be tcsh or fish, so this command uses only syntax that they share with sh. The
+# rest is sent to sh over the channel, once start-up files can no longer read from it.
 COMMAND = f"""sh -c 'echo; echo {_MARK.decode()}shell; read -r line; eval "$line"'"""
 
 _PROGRAM = f"""
@@ -72,7 +73,10 @@ def _archive() -> bytes:
 
 
 def _line(python: str | None) -> bytes:
-    """Tries one interpreter after another. 2 is an old one's answer to our flags, 3 ours to it."""
+    """Return the shell line that tries one interpreter after another on our program.
+
+    Exit code 2 means that an old Python refused our flags, and 3 that our program refused it.
+    """
     own = [] if python is None else [shlex.quote(python.removeprefix("~/"))]
     own = [f'"$HOME"/{own[0]}'] if python and python.startswith("~/") else own
     run = f'"$p" -I -S -c {shlex.quote(f"exec({_PROGRAM!r})")} {_tools()[0]}'
@@ -83,7 +87,10 @@ def _line(python: str | None) -> bytes:
 
 
 def _next_word(pipe: Pipe, host: str) -> bytes:
-    """Passes over banners. Nothing follows a mark until we answer, so none of it is lost."""
+    """Return the next word that the far end marks as ours, skipping banners and other output.
+
+    The far end sends nothing after a mark until we answer, so no later output is lost.
+    """
     heard = b""
     while not (_MARK in heard and heard.rpartition(_MARK)[2].count(b"\n")):
         if not (more := pipe.read(1 << 16, _PATIENCE)):
@@ -95,7 +102,10 @@ def _next_word(pipe: Pipe, host: str) -> bytes:
 
 
 def start(pipe: Pipe, host: str, python: str | None) -> None:
-    """Given a pipe that runs COMMAND. Our package is sent only if that host lacks this version."""
+    """Start our server at the far end of a pipe that runs COMMAND.
+
+    Our package is sent only if that host lacks this version.
+    """
     line = _line(python)
     while (word := _next_word(pipe, host)) != b"ready":
         if word == b"shell":

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Reply:
+    """A command's exit code, standard output and standard error."""
+
     code: int | None
-    """None if the command did not end in time, so that its effect is unknown."""
+    """The exit code, or None if the command timed out, so that its effect is unknown."""
     out: str
     error: str
 
@@ -22,7 +24,7 @@ class Reply:
 def run(
     command: Sequence[str], environment: Mapping[str, str], timeout: float, cwd: str | None = None
 ) -> Reply:
-    """No shell is involved, so arguments arrive as they are."""
+    """Run a command and return its Reply. No shell is involved, so arguments arrive as they are."""
     try:
         done = subprocess.run(
             command,

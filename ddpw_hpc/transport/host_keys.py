@@ -29,6 +29,8 @@ _CERTIFIED = "-cert-v01@openssh.com"
 
 @dataclass(frozen=True)
 class Entry:
+    """One line of a known_hosts file. `place` is the file and the line number."""
+
     marker: str
     """Empty, `@cert-authority` or `@revoked`."""
     hosts: str
@@ -37,6 +39,7 @@ class Entry:
     place: str
 
     def names(self, host: str) -> bool:
+        """Whether this entry applies to the host."""
         if self.hosts.startswith("|1|"):
             with suppress(ValueError):
                 return self.hosts == _hashed(host, base64.b64decode(self.hosts.split("|")[2]))
@@ -58,7 +61,7 @@ def _hashed(host: str, salt: bytes) -> str:
 
 
 def parse(text: str, path: str) -> Iterator[Entry]:
-    """Like ssh, it passes over lines that it cannot read."""
+    """Yield the entries of a known_hosts file. Like ssh, skip lines that cannot be read."""
     for number, line in enumerate(text.split("\n"), 1):
         words = line.split()
         marker = words.pop(0) if words and words[0].startswith("@") else ""
@@ -70,7 +73,7 @@ def parse(text: str, path: str) -> Iterator[Entry]:
 
 @dataclass(frozen=True)
 class Known:
-    """What the files say of one host."""
+    """The entries that the known_hosts files have for one host."""
 
     name: str
     entries: tuple[Entry, ...]
@@ -78,12 +81,16 @@ class Known:
     """Entries for the same host without its port. ssh trusts them if there are no others."""
 
     def marked(self, marker: str) -> list[Entry]:
+        """Return the entries with this marker that count for the host. Plain keys have `""`."""
         own = [entry for entry in self.entries if entry.marker == marker]
         others = [entry for entry in self.portless if entry.marker == marker]
         return own + others if marker == "@revoked" else own or others
 
     def prefer(self, algorithms: Iterable[str]) -> tuple[str, ...]:
-        """Those that we can check come first, or a host with several keys would seem changed."""
+        """Sort host key algorithms so that those for which we know a key or authority come first.
+
+        Otherwise a host with several keys could show an unknown one, and seem to have changed.
+        """
         kinds = {entry.kind for entry in self.marked("")}
         authority = bool(self.marked("@cert-authority"))
 
@@ -96,6 +103,7 @@ class Known:
 
 
 def read(settings: Settings) -> Known:
+    """Read the user's and the system's known_hosts files, and return the host's entries."""
     entries: list[Entry] = []
     for path in settings.user_known_hosts + settings.global_known_hosts:
         try:
@@ -123,7 +131,7 @@ def fingerprint(key: bytes) -> str:
 
 
 def _signer(certificate: bytes, kind: str, host: str) -> tuple[bytes, bool]:
-    """The key that signed a certificate, and whether it vouches for this host now."""
+    """Return the key that signed a certificate, and whether that is valid for this host now."""
     from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization as formats
 
@@ -149,7 +157,7 @@ def _signer(certificate: bytes, kind: str, host: str) -> tuple[bytes, bool]:
 
 
 def _is_trusted(settings: Settings, known: Known, key: paramiko.PKey) -> bool:
-    """False for an unknown key. A revoked or changed one raises."""
+    """Whether the host's key is trusted. A revoked or changed key raises LoginError."""
     shown, signer, vouched = key.asbytes(), b"", False
     if blob := key.public_blob:
         signer, vouched = _signer(blob.key_blob, blob.key_type, _bare_name(settings))
@@ -176,7 +184,7 @@ def _is_trusted(settings: Settings, known: Known, key: paramiko.PKey) -> bool:
 
 
 def verify(settings: Settings, known: Known, key: paramiko.PKey) -> None:
-    """Returns only if the key is known, or has now been accepted."""
+    """Raise LoginError unless the host's key is known or is accepted. Save a newly accepted key."""
     if _is_trusted(settings, known, key):
         return
     with prompts.turn():

@@ -26,11 +26,12 @@ _TRIES = 3
 _passwords: dict[tuple[str, str, int], str] = {}
 
 Attempt = Callable[[], list[str]]
-"""Returns the methods that the host wants next, if it accepted this one."""
+"""One try at logging in. If the host accepts it, it returns the methods that are wanted next."""
 Challenge = tuple[str, str, list[tuple[str, bool]]]
 
 
 def log_in(connection: Connection, settings: Settings) -> None:
+    """Log in on the connection, or raise LoginError or UnreachableError with the reason."""
     with closing(Keys(settings)) as keys:
         login = _Login(connection, settings, keys)
         try:
@@ -38,13 +39,16 @@ def log_in(connection: Connection, settings: Settings) -> None:
         except UnreachableError:
             raise
         except FAILURES:
-            if "authentication" in connection.farewell.lower():  # Too many tries.
+            # The host hung up after too many tries.
+            if "authentication" in connection.farewell.lower():
                 raise login.failure() from None
             reason = connection.farewell or "the login was cut off"
             raise unreachable(settings.alias, reason) from None
 
 
 class _Login:
+    """One login, which tries the methods that the host allows until it succeeds or none is left."""
+
     def __init__(self, connection: Connection, settings: Settings, keys: Keys) -> None:
         self._connection, self._settings, self._keys = connection, settings, keys
         self._terminal = not settings.batch and prompts.possible()
@@ -76,7 +80,9 @@ class _Login:
         return self._allowed is None or method in self._allowed
 
     def _try(self, name: str, attempt: Attempt) -> bool:
-        """False if the host does not take this method now."""
+        """Make one try and note its outcome. Return False if the host does not take the
+        method now.
+        """
         try:
             self._allowed = attempt()
             self._refused.clear()
@@ -84,14 +90,14 @@ class _Login:
             self._allowed = error.allowed_types
             return False
         except paramiko.AuthenticationException as error:
-            # paramiko reports a cut and a timeout as refusals too.
+            # paramiko also reports a lost connection and a timeout as refusals.
             if not self._connection.is_active() or "timeout" in str(error):
                 raise EOFError from None
             self._refused.append(name)
         return True
 
     def _offers(self, method: str) -> bool:
-        """Checked before the user is troubled for an answer."""
+        """Whether the host takes this method now. It is checked before the user is prompted."""
         if self._allowed is None:
             self._try("", partial(self._connection.auth_none, self._settings.user))
         return self._allows(method) and not self._connection.is_authenticated()
@@ -139,14 +145,18 @@ class _Login:
                 return
 
     def _converse(self, asked: list[str]) -> list[str]:
-        """paramiko asks in its own thread. The user is asked in this one, which Ctrl-C reaches."""
+        """Run one keyboard-interactive login, and add the host's questions to `asked`.
+
+        paramiko delivers the questions in its own thread. They are passed to this one, so that
+        Ctrl-C can interrupt the prompt.
+        """
         events: queue.SimpleQueue[Challenge | list[str] | Exception] = queue.SimpleQueue()
         answers: queue.SimpleQueue[list[str] | None] = queue.SimpleQueue()
 
         def relay(title: str, text: str, questions: list[tuple[str, bool]]) -> list[str]:
             events.put((title, text, questions))
             if (given := answers.get()) is None:
-                raise EOFError  # Hanging up spares the account a wrong answer.
+                raise EOFError  # Hang up, so that no wrong answer counts against the account.
             return given
 
         def attempt() -> None:
@@ -181,6 +191,7 @@ class _Login:
         return given
 
     def failure(self) -> LoginError:
+        """Return the error that says why the login failed, and what to do about it."""
         alias, facts = self._settings.alias, list(self._keys.problems)
         if refused := [name for name in dict.fromkeys(self._refused) if name]:
             facts.insert(0, f"it refused {', '.join(refused)}")

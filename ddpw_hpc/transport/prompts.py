@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 PATIENCE_S = 300
-"""How long a login may take when somebody may be typing, or looking for a phone."""
+"""The seconds that a login may take when somebody may be typing, or looking for a phone."""
 
 _turn = threading.RLock()
 _is_forbidden = False
@@ -32,13 +32,18 @@ def _terminal() -> Iterator[int]:
 
 
 def forbid() -> None:
-    """For a server, whose requests must never wait for an answer."""
+    """Forbid prompts in this process. This is for a server, whose requests must not wait
+    for one.
+    """
     global _is_forbidden
     _is_forbidden = True
 
 
 def possible() -> bool:
-    """A job in the background has a terminal too, but reading it would stop the process."""
+    """Whether the user can be prompted: prompts are allowed, and we are in the foreground.
+
+    A background job has a terminal too, but reading from it would stop the process.
+    """
     try:
         with _terminal() as terminal:
             return not _is_forbidden and os.tcgetpgrp(terminal) == os.getpgrp()
@@ -47,17 +52,18 @@ def possible() -> bool:
 
 
 def printable(text: str) -> str:
-    """A server's words, without what would steer the terminal."""
+    """Return a server's text without the characters that could control the terminal."""
     return "".join(letter for letter in text if letter.isprintable() or letter in "\n\t")
 
 
 def tell(text: str) -> None:
+    """Write text to the terminal, if there is one."""
     with suppress(OSError), _terminal() as terminal:
         os.write(terminal, printable(text).encode())
 
 
 def ask(question: str, *, echo: bool = False) -> str | None:
-    """None if the terminal is gone or the user ends the input."""
+    """Ask on the terminal and return the answer, or None if the terminal or its input has ended."""
     with _turn, suppress(OSError, termios.error), _terminal() as terminal:
         before = termios.tcgetattr(terminal)
         during = list(before)

@@ -20,15 +20,17 @@ T = TypeVar("T")
 # The far end shows that it is alive every few seconds, however long its work takes.
 _SILENCE = 30.0
 _TRIES = 3
-# Sites lock an account out after a few failed logins.
+# Wait long after a failed login, because sites lock an account out after a few of them.
 _REST_AFTER_LOGIN, _LONGEST_REST = 300.0, 30.0
 
 
 class Session:
+    """The channel to the far end on one host. It is opened when needed, and again after a loss."""
+
     def __init__(self, address: Address, python: str | None) -> None:
         self.address, self._python = address, python
         self.notes: dict[str, Any] = {}
-        """What a caller knows that the far end remembers. It is emptied with each new channel."""
+        """The caller's notes on what the far end remembers. They are cleared with the channel."""
         self._lock = threading.RLock()
         self._channel: tuple[Pipe, Wire] | None = None
         self._failure: tuple[UnreachableError, float] | None = None
@@ -74,7 +76,11 @@ class Session:
         /,
         **arguments: Any,
     ) -> Any:
-        """One round trip, however much is sent and received along with it."""
+        """Call an operation at the far end, and return its result or raise its error.
+
+        It takes one round trip, however many messages go with it in `sending` or come back to
+        `receiving`.
+        """
         with self._lock:
             pipe, wire = self._open()
             try:
@@ -88,7 +94,7 @@ class Session:
                 self.close()
                 lost = f"The connection to {self.address.host} was lost. {error} {said}"
                 raise UnreachableError(lost.strip()) from None
-            except BaseException:  # Half an answer is still on its way.
+            except BaseException:  # The channel is unusable, as half an answer is still on its way.
                 self.close()
                 raise
         if kind == "error":
@@ -97,7 +103,10 @@ class Session:
         return value
 
     def insist(self, work: Callable[[], T]) -> T:
-        """Do again what a broken connection has cut off. All operations are safe to repeat."""
+        """Return the result of `work`, repeating it if a broken connection cuts it off.
+
+        All operations are safe to repeat.
+        """
         with self._lock:
             for _ in range(_TRIES - 1):
                 try:
@@ -108,6 +117,7 @@ class Session:
             return work()
 
     def ask(self, operation: str, /, **arguments: Any) -> Any:
+        """Call an operation at the far end, repeating it if the connection breaks."""
         return self.insist(lambda: self.call(operation, **arguments))
 
 
@@ -127,11 +137,15 @@ os.register_at_fork(after_in_child=_sessions.clear)
 
 
 def session(address: Address, python: str | None = None) -> Session:
+    """Return this process's session with the host at this address."""
     return _sessions.setdefault(address, Session(address, python))
 
 
 def side_by_side(tasks: Iterable[Callable[[], T]]) -> list[T | DdpwError]:
-    """Each task's value or error, so that one silent host does not hold up the others."""
+    """Run the tasks in parallel, and return each one's value or DdpwError.
+
+    One silent host then does not hold up the others. Any other error is raised.
+    """
     work = list(tasks)
     outcomes: list[Any] = [None] * len(work)
 

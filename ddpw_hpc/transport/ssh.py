@@ -29,7 +29,7 @@ def open_pipe(address: Address, command: str) -> Pipe:
         from . import with_paramiko
 
         pipe = with_paramiko.open_pipe(settings, command)
-    # Kept only once they have worked, so that a corrected configuration is read again.
+    # Settings are cached only once they have worked, so that a corrected configuration is read.
     _settings[address] = settings
     return pipe
 

@@ -42,7 +42,7 @@ _LASTING = {
 
 
 def login_failure(host: str, said: str) -> UnreachableError:
-    """The error for a program that wrote this and ended before we were in."""
+    """Return the error for a program that wrote `said` and ended before the login succeeded."""
     words = " ".join(prompts.printable(said).strip().splitlines()[-3:]) or "no reason was given"
     for pattern, advice in _LASTING.items():
         if re.search(pattern, said):
@@ -51,6 +51,7 @@ def login_failure(host: str, said: str) -> UnreachableError:
 
 
 def unreachable(host: str, reason: object) -> UnreachableError:
+    """Return the error for a host that cannot be reached, with advice on what to check."""
     return UnreachableError(
         f"Cannot reach {host!r}: {str(reason).rstrip('.')}. "
         f"Check your network or VPN, and that `ssh {host}` works."
@@ -58,19 +59,22 @@ def unreachable(host: str, reason: object) -> UnreachableError:
 
 
 def private(end: socket.socket) -> socket.socket:
-    """A forked process lets go of it, so it can neither spoil the stream nor hold it open."""
+    """Register a socket to be closed in any forked process, and return it.
+
+    A forked process can then neither corrupt the stream nor hold it open.
+    """
     _sockets.add(end)
     return end
 
 
 class Child:
-    """Its stdin and stdout are the other end of `socket`."""
+    """A child process whose stdin and stdout are the other end of `self.socket`."""
 
     def __init__(self, command: Sequence[str]) -> None:
         ours, theirs = socket.socketpair()
         self.socket = private(ours)
         self._tail, self._reading = Tail(), threading.Lock()
-        # Without a terminal, ssh would wait at a window that nobody may be there to see.
+        # Without a terminal, ssh would open a password window that nobody may be there to see.
         variables = {} if prompts.possible() else {"SSH_ASKPASS_REQUIRE": "never"}
         # It has to stay in our process group to prompt, and so gets every Ctrl-C. SIGINT is both
         # ignored and blocked: shells may unblock it, and ssh sets a handler when it multiplexes.
@@ -94,7 +98,7 @@ class Child:
         threading.Thread(target=self._watch, name="ddpw-ssh-child", daemon=True).start()
 
     def _drain(self) -> bool:
-        """False at the end of stderr."""
+        """Read what is waiting on stderr, and return False once stderr has ended."""
         with self._reading:
             if self._stderr.closed:
                 return False
@@ -103,7 +107,7 @@ class Child:
             return data != b""
 
     def _watch(self) -> None:
-        # A master that stays in the background keeps stderr open, so its end may never come.
+        # A ControlMaster that stays in the background keeps stderr open, so its end may never come.
         poll = select.poll()
         poll.register(self._stderr, select.POLLIN)
         while self._process.poll() is None and self._drain():
@@ -115,16 +119,18 @@ class Child:
         _running.discard(self)
 
     def errors(self) -> str:
+        """Return the last few kilobytes of the process's stderr."""
         self._drain()
         return str(self._tail)
 
     def code(self, timeout: float) -> int | None:
-        """None if it still runs."""
+        """Return the exit code, or None if the process still runs after `timeout` seconds."""
         with suppress(subprocess.TimeoutExpired):
             return self._process.wait(timeout)
         return None
 
     def close(self, grace: float = 0) -> None:
+        """Close the socket, and end the process unless it exits within `grace` seconds."""
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
         self.socket.close()

@@ -32,6 +32,8 @@ Options = Mapping[str, list[str]]
 
 @dataclass(frozen=True)
 class Settings:
+    """The SSH settings for one host, with defaults applied and tokens expanded."""
+
     alias: str
     """The host as the user names it."""
     hostname: str
@@ -53,12 +55,13 @@ class Settings:
     proxy_command: str | None
     control_path: str | None
     overrides: tuple[str, ...]
-    """What the OpenSSH client must be told, so that these settings leave a pipe intact."""
+    """The options to give the OpenSSH client, so that the user's settings cannot break a pipe."""
     jump: Settings | None = None
-    """The last host on the way to this one."""
+    """The settings of the last jump host on the way to this one, if there is any."""
 
 
 def resolve(address: Address) -> Settings:
+    """Return the settings for an address, including those of its jump hosts."""
     return _resolve(address, None, 0)
 
 
@@ -105,7 +108,10 @@ def _resolve(address: Address, through: str | None, depth: int) -> Settings:
 
 
 def _check(host: str) -> None:
-    """Names reach ssh's command line, and a shell by way of ProxyCommand."""
+    """Refuse a host's name that could be taken for an option or for shell syntax.
+
+    The name reaches ssh's command line, and a shell by way of ProxyCommand.
+    """
     name = host.rpartition("@")[2]
     odd = re.search(r"""[\s'"`$;&<>|(){}]""", host) or not host.isprintable()
     if odd or not name or host[0] in "-@" or name[0] == "-" or "\\" in name:
@@ -116,7 +122,7 @@ def _check(host: str) -> None:
 
 
 def hop(text: str) -> Address:
-    """One entry of ProxyJump: `[ssh://][user@]host[:port]`."""
+    """Parse one entry of ProxyJump, which has the form `[ssh://][user@]host[:port]`."""
     user, at, place = text.strip().removeprefix("ssh://").rpartition("@")
     parts = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::([0-9]{1,5}))?/?", place)
     if not parts:
@@ -154,7 +160,8 @@ def _from_paramiko(alias: str, home: str) -> dict[str, list[str]]:
     path = os.path.join(home, ".ssh", "config")
     try:
         config = paramiko.SSHConfig.from_path(path)
-        # Its own expansion of tokens knows fewer of them, and not the user that we were given.
+        # Leave most tokens to `interpret`. paramiko knows fewer, and not the user that we were
+        # given.
         config.TOKENS_BY_CONFIG_KEY = {"hostname": ["%h"], "match-exec": ["%h", "%n", "%p", "%r"]}
         found = config.lookup(alias)
     except FileNotFoundError:
@@ -231,7 +238,10 @@ def interpret(alias: str, options: Options, home: str, variables: Mapping[str, s
 
 
 def _overrides(options: Mapping[str, str]) -> tuple[str, ...]:
-    """An option is named only if the client showed it, since an older one would refuse it."""
+    """Return the options for the OpenSSH client that keep a pipe working under these settings.
+
+    An option that an older client would refuse is named only if `ssh -G` showed it.
+    """
     needed = {
         "remotecommand": "none",
         "sessiontype": "default",

@@ -30,6 +30,8 @@ _log.propagate = False
 
 
 class Connection(paramiko.Transport):
+    """A paramiko connection that prefers known host keys, and notices when the host goes silent."""
+
     def __init__(self, wire: Wire, known: host_keys.Known) -> None:
         super().__init__(wire, default_window_size=1 << 24)  # type: ignore[arg-type]
         self.set_log_channel(_log.name)
@@ -40,7 +42,7 @@ class Connection(paramiko.Transport):
         self.farewell = ""
         """What the host said when it hung up."""
         self.is_destination = False
-        """Whether it has run commands, rather than only led to other hosts."""
+        """Whether it has run commands, as opposed to serving only as a jump to other hosts."""
         self._known = known
         self._ended = threading.Event()
 
@@ -53,7 +55,10 @@ class Connection(paramiko.Transport):
         self.farewell = prompts.printable(message.get_binary().decode(errors="replace"))
 
     def keep_alive(self) -> None:
-        """paramiko's own keepalives ask for no answer, and so notice nothing."""
+        """Ask the host for a sign of life at intervals, until the connection ends.
+
+        paramiko's own keepalives ask for no answer, and so cannot notice a lost host.
+        """
         while not self._ended.wait(KEEPALIVE_S) and self.is_active():
             self.wire.expect()
             with suppress(*FAILURES):
@@ -66,7 +71,7 @@ class Connection(paramiko.Transport):
 
 
 def to(settings: Settings) -> tuple[Connection, bool]:
-    """A connection that is logged in, and whether this call made it."""
+    """Return a logged-in connection to the host, and whether this call made it."""
     with _locks.setdefault(settings, threading.Lock()):
         connection = _connections.get(settings)
         if connection and connection.is_active():
@@ -76,7 +81,7 @@ def to(settings: Settings) -> tuple[Connection, bool]:
 
 
 def forget(settings: Settings) -> None:
-    """Also closes the hosts on the way, unless they have another use."""
+    """Close the connection to a host, and those to its jump hosts unless they have another use."""
     if connection := _connections.pop(settings, None):
         connection.close()
     if settings.jump and all(other.jump != settings.jump for other in list(_connections)):
@@ -152,7 +157,8 @@ def _close_all() -> None:
 
 
 def _after_fork() -> None:
-    # They stay referenced: collecting a channel takes locks that no thread is left to release.
+    # Keep the parent's connections referenced, because collecting a channel takes locks that no
+    # thread is left to release.
     _inherited.extend(_connections.values())
     _connections.clear()
     _locks.clear()

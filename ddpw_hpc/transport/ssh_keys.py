@@ -23,43 +23,49 @@ from . import prompts
 from .ssh_config import Settings
 
 _unlocked: dict[bytes, paramiko.PKey] = {}
-"""By the content of their files, so that a passphrase is asked for once."""
+"""Unlocked keys by the content of their files, so that each passphrase is asked for once."""
 
 
 class _LockedError(Exception):
+    """A key's file needs a passphrase."""
+
     pass
 
 
 class _HeldKey(AgentKey):
+    """A key that the SSH agent holds and signs with."""
+
     def asbytes(self) -> bytes:
-        return self.blob  # paramiko's would drop the certificate.
+        return self.blob  # paramiko's own method would drop the certificate.
 
     def sign_ssh_data(self, data: Any, algorithm: str | None = None) -> Any:
         try:
             return super().sign_ssh_data(data, algorithm)
         except (paramiko.SSHException, OSError):
-            return b""  # The host refuses that, whereas an error would end the connection.
+            # The host refuses an empty signature, but an error would end the connection.
+            return b""
 
 
 class _Agent(AgentSSH):
-    """paramiko's own takes its socket only from SSH_AUTH_SOCK."""
+    """A client for the SSH agent at any socket. paramiko's own uses only SSH_AUTH_SOCK."""
 
     def held(self, connection: socket.socket, path: str) -> dict[bytes, paramiko.PKey]:
+        """Return the agent's keys by their public blobs, or no keys if it cannot be reached."""
         try:
             connection.settimeout(10)
             connection.connect(path)
             self._connect(connection)  # type: ignore[attr-defined]
-            connection.settimeout(prompts.PATIENCE_S)  # It may ask the user before it signs.
+            connection.settimeout(prompts.PATIENCE_S)  # The agent may ask the user before it signs.
             return {key.blob: _HeldKey(self, key.blob) for key in self.get_keys()}
         except (paramiko.SSHException, OSError, ValueError):
             return {}
 
 
 def _load(data: bytes, passphrase: str | None) -> paramiko.PKey:
-    """Raises ValueError for what is no usable key, and for a wrong passphrase."""
+    """Load a private key. Raise ValueError for an unusable key or a wrong passphrase."""
     modern = b"BEGIN OPENSSH PRIVATE KEY" in data
     loader: Any = formats.load_ssh_private_key if modern else formats.load_pem_private_key
-    # Proving that the user's own RSA key is made of primes takes longer than the whole login.
+    # Skip the validation of the user's own RSA key, which takes longer than the whole login.
     quick = {"unsafe_skip_rsa_key_validation"} & set(inspect.signature(loader).parameters)
     try:
         key = loader(data, passphrase and passphrase.encode(), **dict.fromkeys(quick, True))
@@ -80,7 +86,7 @@ def _load(data: bytes, passphrase: str | None) -> paramiko.PKey:
 
 
 def _public(*paths: str) -> bytes | None:
-    """The key in the first of these that is a public key's file."""
+    """Return the key from the first of these files that holds a public key, or None."""
     for path in paths:
         with suppress(OSError, ValueError):
             return PublicBlob.from_file(path).key_blob
@@ -97,7 +103,7 @@ def _certifies(certificate: PublicBlob, key: paramiko.PKey) -> bool:
 
 
 class Keys:
-    """For one login."""
+    """The keys to offer during one login, and the problems found in loading them."""
 
     def __init__(self, settings: Settings) -> None:
         self.problems: list[str] = []
@@ -114,7 +120,7 @@ class Keys:
         self._socket.close()
 
     def ready(self) -> Iterator[tuple[str, paramiko.PKey]]:
-        """The keys that need no answer from the user, each with a name for messages."""
+        """Yield the keys that need no answer from the user, each with a name for messages."""
         settings = self._settings
         held = _Agent().held(self._socket, settings.agent) if settings.agent else {}
         for path in settings.identity_files:
@@ -143,7 +149,7 @@ class Keys:
     def _forms(
         self, name: str, key: paramiko.PKey, held: dict[bytes, paramiko.PKey]
     ) -> Iterator[tuple[str, paramiko.PKey]]:
-        """The key with each of its certificates, then by itself."""
+        """Yield the key with each of its certificates, and then by itself."""
         in_agent = [
             PublicBlob(other.get_name(), blob)
             for blob, other in held.items()
@@ -160,7 +166,10 @@ class Keys:
         yield name, key
 
     def unlocking(self) -> Iterator[tuple[str, paramiko.PKey]]:
-        """The keys that `ready` passed over for their passphrases. An empty answer skips one."""
+        """Ask for the passphrases of the keys that `ready` skipped, and yield those unlocked.
+
+        An empty answer skips a key.
+        """
         for path, data in self.locked:
             with prompts.turn():
                 question = f"Passphrase for {path}: "

@@ -20,7 +20,9 @@ _QUICKACK = getattr(socket, "TCP_QUICKACK", None)
 
 
 class Wire:
-    """It gives up on a silent host, for which paramiko would wait for ever."""
+    """A stream for paramiko that gives up on a silent host, for which paramiko would wait
+    for ever.
+    """
 
     def __init__(
         self, stream: socket.socket | paramiko.Channel, proxy: Child | None = None
@@ -33,7 +35,7 @@ class Wire:
         self._closed = False  # paramiko reads this, as it would a socket's.
 
     def expect(self) -> None:
-        """The host owes us a sign of life."""
+        """Note that an answer is due from the host, so that `recv` gives up if none comes."""
         self._asked = self._asked or time.monotonic()
 
     def settimeout(self, timeout: float) -> None:
@@ -82,9 +84,9 @@ class Wire:
 
 
 def dial(settings: Settings) -> Wire:
-    """To a host that needs no jump."""
+    """Open a stream to a host that needs no jump, directly or through its ProxyCommand."""
     if settings.proxy_command:
-        # As ssh does, so that the process we hold is the proxy itself.
+        # Use `exec`, as ssh does, so that our child process is the proxy itself and not a shell.
         proxy = Child(["/bin/sh", "-c", f"exec {settings.proxy_command}"])
         return Wire(proxy.socket, proxy)
     place = (settings.hostname, settings.port)

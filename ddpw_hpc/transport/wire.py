@@ -19,7 +19,10 @@ _SAMPLE = 1 << 13
 
 
 class Wire:
-    """Small messages travel together, so that a thousand files cost no more waits than one."""
+    """Sends and receives messages in packets, which are compressed where that helps.
+
+    Small messages travel together, so that a thousand files cost no more waits than one.
+    """
 
     def __init__(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
         self._read, self._write = read, write
@@ -29,6 +32,7 @@ class Wire:
         self._lock = threading.Lock()
 
     def send(self, head: Any, attached: bytes = b"", *, flush: bool = True) -> None:
+        """Queue a message, and send the queue if `flush` is true or a packet is full."""
         with self._lock:
             self._heads.append((head, len(attached)))
             self._attached += attached

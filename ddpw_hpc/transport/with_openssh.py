@@ -19,6 +19,7 @@ _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
 def open_pipe(address: Address, settings: Settings, command: str) -> pipe.Pipe:
+    """Run a command on the host through `ssh`, and return its pipe once the login has succeeded."""
     if not shutil.which("ssh"):
         raise LoginError(
             f"{address.host!r} is to be reached with the OpenSSH client, but `ssh` is not on "
@@ -26,7 +27,7 @@ def open_pipe(address: Address, settings: Settings, command: str) -> pipe.Pipe:
         )
     terminal = prompts.possible() and not settings.batch and address.known_hosts is None
     shared = settings.control_path is not None and os.path.exists(settings.control_path)
-    # The client gives no sign of being in, so the login shell prints one.
+    # The client gives no sign that the login has succeeded, so the login shell prints a mark.
     mark = f"ddpw-{os.urandom(8).hex()}"
     line = [*arguments(address, settings, terminal), f"echo {mark}; {command}"]
     with prompts.turn() if terminal and not shared else nullcontext():
@@ -44,7 +45,7 @@ def _quoted(path: str) -> str:
 
 
 def arguments(address: Address, settings: Settings, terminal: bool) -> list[str]:
-    """The command line, up to the remote command."""
+    """Return the `ssh` command line, without the remote command."""
     line, options = ["ssh", "-T", "-x"], ["ClearAllForwardings=yes", *settings.overrides]
     if address.known_hosts is not None:
         line += ["-F", os.devnull]
@@ -76,7 +77,7 @@ def _guards(settings: Settings, terminal: bool) -> list[str]:
     if settings.jump and (not terminal or _lax(settings.jump)):
         options.append(f"ProxyCommand={_through(settings.jump, settings, terminal)}")
         if settings.control_path:
-            # Newer clients make its name from ProxyJump too.
+            # Keep the path, since newer clients derive it from ProxyJump too.
             options.append(f"ControlPath={_quoted(settings.control_path)}")
     return options
 
@@ -86,7 +87,10 @@ def _lax(hop: Settings | None) -> bool:
 
 
 def _through(hop: Settings, to: Settings, terminal: bool) -> str:
-    """ProxyJump spelled out, since ssh passes none of our options to the hosts on the way."""
+    """Return a ProxyCommand that does what ProxyJump would, but with our options.
+
+    With ProxyJump, ssh passes none of our options to the jump hosts.
+    """
     options = _guards(hop, terminal)
     if hop.jump and not any(option.startswith("ProxyCommand=") for option in options):
         options.append(f"ProxyCommand={_through(hop.jump, hop, terminal)}")
@@ -96,6 +100,8 @@ def _through(hop: Settings, to: Settings, terminal: bool) -> str:
 
 
 class _Pipe:
+    """A Pipe over the standard streams of an OpenSSH client."""
+
     def __init__(self, host: str, child: Child) -> None:
         self._host, self._child, self._owner = host, child, os.getpid()
         self._early = b""
@@ -103,6 +109,7 @@ class _Pipe:
         self._input = private(child.socket.dup())
 
     def await_login(self, mark: bytes, terminal: bool) -> None:
+        """Wait until the login shell has printed the mark, or raise if the login fails."""
         limit = prompts.PATIENCE_S if terminal else pipe.STALL_S
         deadline, shown = time.monotonic() + limit, 0
         while mark not in self._early:
@@ -135,7 +142,7 @@ class _Pipe:
         try:
             self._child.socket.settimeout(max(timeout, 0.001))
             return self._child.socket.recv(size)
-        except ConnectionResetError:  # It ended without reading all that we sent.
+        except ConnectionResetError:  # The client ended without reading all that we sent.
             return b""
 
     def _lost(self) -> UnreachableError:
@@ -151,7 +158,7 @@ class _Pipe:
             raise unreachable(self._host, f"no answer within {timeout:g} s") from None
         except OSError:
             raise self._lost() from None
-        # ssh keeps 255 for its own failures.
+        # ssh reserves the exit code 255 for its own failures.
         if not data and not 0 <= (self._child.code(5) or 0) < 255:
             raise self._lost()
         return data

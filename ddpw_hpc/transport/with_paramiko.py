@@ -17,9 +17,10 @@ from .ssh_wire import FAILURES
 
 
 def open_pipe(settings: Settings, command: str) -> pipe.Pipe:
+    """Run a command on a new channel of the connection to the host, and return its pipe."""
     channel = _session(settings)
     try:
-        # Never tried twice, since the command may have started.
+        # This is never tried twice, because the command may have started.
         channel.exec_command(command.encode(errors="surrogateescape"))
     except FAILURES:
         transport = channel.get_transport()
@@ -47,17 +48,19 @@ def _session(settings: Settings) -> paramiko.Channel:
                 'Try again when one has ended, or set transport = "openssh".'
             ) from None
         except FAILURES:
-            # One that died while the laptop slept looks alive until it is used.
+            # A connection that died while the laptop slept looks alive until it is used.
             connection.close()
             if fresh:
                 raise unreachable(settings.alias, "the connection was lost") from None
 
 
 class _Pipe:
+    """A Pipe over a paramiko channel, with a thread that collects its stderr."""
+
     def __init__(self, host: str, channel: paramiko.Channel) -> None:
         self._host, self._channel, self._owner = host, channel, os.getpid()
         self._tail = pipe.Tail()
-        # A channel has one timeout for all its streams, so each waits in slices of it.
+        # A channel has one timeout for all its streams, so keep it short and wait in loops.
         channel.settimeout(0.1)
         self._drainer = threading.Thread(target=self._drain, name="ddpw-ssh-stderr", daemon=True)
         self._drainer.start()
@@ -105,7 +108,7 @@ class _Pipe:
                 raise unreachable(self._host, f"it took no data for {pipe.STALL_S:g} s") from None
             except FAILURES:
                 sent = 0
-            # paramiko drops what is sent on a dead connection without a word.
+            # paramiko silently drops what is sent on a dead connection.
             if not sent or not self._channel.get_transport().is_active():
                 raise self._lost()
             done, moved = done + sent, time.monotonic()
