@@ -23,8 +23,6 @@ from .task import Task, checked_platform
 class _ClosedError(DdpwError, RuntimeError):
     """Work was submitted to an Executor that has been shut down."""
 
-    pass
-
 
 class Executor(concurrent.futures.Executor):
     """An executor that runs each submitted call as one job on a Platform.

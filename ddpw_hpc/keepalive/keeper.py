@@ -25,8 +25,6 @@ ITERATIONS = 1000
 class KeepAliveError(DdpwError, RuntimeError):
     """Keep-alive cannot start, or is forbidden."""
 
-    pass
-
 
 def refusal(target: str) -> str:
     """Return the reason to give when a target forbids holding GPUs."""

@@ -36,8 +36,6 @@ _abandoned: list[Any] = []
 class _WorkerDied(Exception):
     """Raised by the SIGCHLD handler to interrupt the wait for a batch."""
 
-    pass
-
 
 def _interrupt_if_dead(number: int = 0, frame: FrameType | None = None) -> None:
     if any(worker.exitcode for worker in _awaited):

@@ -29,8 +29,6 @@ _unlocked: dict[bytes, paramiko.PKey] = {}
 class _LockedError(Exception):
     """A key's file needs a passphrase."""
 
-    pass
-
 
 class _HeldKey(AgentKey):
     """A key that the SSH agent holds and signs with."""
