@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 JOBS ?= 5
 # Libraries are compiled when first imported, since most of their files never are.
 unexport PYTHONDONTWRITEBYTECODE
+LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb, sklearn.datasets, \
+	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit
 
 .PHONY: demo test suite lab-packages lint bench
 
@@ -13,10 +15,10 @@ demo: $(VENV)/.ready
 
 test: lint suite
 
-# The first three lines compile once what every worker would compile at the same moment.
+# The first three lines compile the libraries once. The lab's user is not allowed to.
 suite: $(VENV)/.ready lab-packages
 	$(BIN)/python -m compileall -q ddpw_hpc
-	$(BIN)/python -c 'import gc, os; gc.disable(); import torch._dynamo; os._exit(0)'
+	$(BIN)/python -c 'import gc, os; gc.disable(); import $(LIBRARIES); os._exit(0)'
 	-$(BIN)/pytest --collect-only $(ARGS) >/dev/null
 	CLUSTER=$(CLUSTER) $(BIN)/pytest -n $(JOBS) --dist load --maxschedchunk 1 $(ARGS)
 

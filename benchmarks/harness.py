@@ -44,7 +44,7 @@ def project(on_lab: bool = False) -> Iterator[Sandbox]:
     """The workloads as a user's project, with an empty job store."""
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        cluster = stack.enter_context(lab.running()) if on_lab else None
+        cluster = stack.enter_context(lab.running(plain=True)) if on_lab else None
         box = stack.enter_context(closing(Sandbox(root, cluster)))
         shutil.copytree(Path(__file__).with_name("workloads"), box.dir, dirs_exist_ok=True)
         box.ddpw("run", "--", "true")  # Copies and compiles our runtime, once for each install.

@@ -55,7 +55,7 @@ def _traffic(laptop: Laptop) -> tuple[int, int, int]:
 
 def upload() -> Iterator[Row]:
     with (
-        lab.running() as cluster,
+        lab.running(plain=True) as cluster,
         tempfile.TemporaryDirectory() as shared,
         closing(Laptop(Path(shared), cluster)) as laptop,
     ):

@@ -62,9 +62,17 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def lab():
+def test_folders(tmp_path_factory):
+    """The folder above every `tmp_path` of this process, opened to the lab's user."""
+    folder = tmp_path_factory.getbasetemp()
+    folder.chmod(0o755)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lab(test_folders):
     """One for each test process, so a test has the cluster to itself."""
-    with labs.running() as started:
+    with labs.running([test_folders]) as started:
         yield started
 
 
@@ -78,7 +86,7 @@ def here(tmp_path):
 def cluster(tmp_path, lab):
     with closing(Sandbox(tmp_path, lab)) as sandbox:
         yield sandbox
-        sandbox.run("/usr/bin/scancel", "--user=root")
+        sandbox.run("/usr/bin/scancel", f"--user={lab.user}")
 
 
 @pytest.fixture
@@ -94,12 +102,15 @@ def renter(tmp_path):
 
 
 @pytest.fixture
-def private_cluster(tmp_path):
-    """Starts a lab that the test may wreck."""
+def private_cluster(tmp_path, test_folders):
+    """Starts a lab that the test may wreck. It takes the options of `lab.running`."""
     with ExitStack() as stack:
 
-        def start(accounting=True):
-            return Sandbox(tmp_path, stack.enter_context(labs.running(accounting)))
+        def start(**options):
+            lab = stack.enter_context(labs.running([test_folders], **options))
+            root = lab.path / "home/work" if options.get("caching") else tmp_path
+            root.mkdir(exist_ok=True)
+            return Sandbox(root, lab)
 
         yield start
 

@@ -76,6 +76,10 @@ class Laptop(Sandbox):
     def release(self, name):
         (self.shared / name).touch()
 
+    def hand_over(self):
+        for folder in (self.root, self.shared, self.lab.path / "home") if self.lab else ():
+            self.lab.hand_over(folder)
+
     def hurry(self):
         pass
 

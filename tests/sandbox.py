@@ -87,7 +87,12 @@ class Sandbox:
         """Put a shell script in front of a program."""
         self.write(f"../bin/{program}", f"#!/bin/bash\n{textwrap.dedent(body)}\n", executable=True)
 
+    def hand_over(self):
+        if self.lab:
+            self.lab.hand_over(self.root)
+
     def popen(self, *command, cwd=None, env=None, host=None, **options):
+        self.hand_over()
         return subprocess.Popen(
             [*(self.lab.prefix(host or self.host) if self.lab else ()), *map(str, command)],
             cwd=cwd or self.dir,
@@ -103,6 +108,10 @@ class Sandbox:
         stdout, stderr = process.communicate(input)
         assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def admin(self, *command, **options):
+        """Run a command as the cluster's administrator."""
+        return self.run(*command, env={"LAB_USER": "root"}, **options)
 
     def python(self, source, *arguments, name="main.py", **options):
         """Run a script, and return what it passed to `out`."""
@@ -140,7 +149,7 @@ class Sandbox:
             waiting = [line.split()[0] for line in queue.splitlines() if line.endswith("BeginTime")]
             time.sleep(2 if waiting else 0)
             for job in waiting:
-                self.run("/usr/bin/scontrol", "update", f"job={job}", "StartTime=now", code=None)
+                self.admin("/usr/bin/scontrol", "update", f"job={job}", "StartTime=now", code=None)
 
     def preempt(self):
         """Take all of n1 for a moment, from a partition of higher priority."""
@@ -170,7 +179,7 @@ class Sandbox:
 
     def close(self):
         if self.lab and self.processes():
-            self.run("scancel", "--user=root", code=None)
+            self.run("scancel", f"--user={self.lab.user}", code=None)
         for pid in self.processes():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

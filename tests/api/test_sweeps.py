@@ -248,7 +248,7 @@ def test_limits_on_arrays_and_submissions_do_not_surface(private_cluster):
     assert len(set(allocations)) == 6 and len(dict(allocations)) == 4
 
     eventually(lambda: not cluster.run("squeue", "-h").stdout)
-    cluster.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=2")
+    cluster.admin("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxSubmitJobsPerUser=2")
     eventually(
         lambda: (
             "MaxSubmitJobsPU=2" in cluster.run("scontrol", "show", "assoc_mgr", "flags=qos").stdout

@@ -219,10 +219,10 @@ def test_a_waiting_job_says_why_and_when(cluster):
 
 @pytest.mark.parametrize("accounting", [True, False], ids=["accounting", "no accounting"])
 def test_jobs_settle_after_they_have_left_squeue(private_cluster, accounting):
-    cluster = private_cluster(accounting)
+    cluster = private_cluster(accounting=accounting)
     with open(cluster.lab.path / "etc/slurm.conf", "a") as config:
         config.write("MinJobAge=2\n")
-    cluster.run("scontrol", "reconfigure")
+    cluster.admin("scontrol", "reconfigure")
     good, bad = cluster.submit("--", "true"), cluster.submit("--", "false")
     gone = cluster.json("submit", "--set", "slurm_additional_parameters.hold=true", "--", "true")
     cluster.run("scancel", gone["slurm_id"])
@@ -241,7 +241,7 @@ def test_a_job_folder_that_the_nodes_cannot_see(cluster):
 
 def test_a_job_folder_that_one_node_cannot_see(cluster):
     cluster.home.mkdir()
-    cluster.run("mount", "-t", "tmpfs", "tmpfs", cluster.home, host="n2")
+    cluster.admin("mount", "-t", "tmpfs", "tmpfs", cluster.home, host="n2")
     said = cluster.ddpw("run", "--nodes", "2", "--cpus", "9", "--", "true", code=None).stderr
     cluster.run("umount", cluster.home, host="n2")
     assert "did not start on n2. That node cannot see the job folder" in said

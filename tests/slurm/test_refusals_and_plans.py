@@ -72,8 +72,8 @@ def test_what_slurm_accepts_but_would_never_start_is_withdrawn(private_cluster):
     cluster = private_cluster()
     config = cluster.lab.path / "etc/slurm.conf"
     config.write_text(config.read_text().replace("EnforcePartLimits=ALL", "EnforcePartLimits=NO"))
-    cluster.run("scontrol", "reconfigure")
-    cluster.run("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxTRESPerJob=gres/gpu=2")
+    cluster.admin("scontrol", "reconfigure")
+    cluster.admin("sacctmgr", "-i", "modify", "qos", "normal", "set", "MaxTRESPerJob=gres/gpu=2")
     eventually(
         lambda: "gres/gpu=2" in cluster.run("scontrol", "show", "assoc_mgr", "flags=qos").stdout
     )
@@ -112,7 +112,7 @@ def test_cluster_plan_and_auto_on_a_busy_cluster(cluster):
 
 
 def test_auto_takes_a_preemptible_partition_only_if_allowed(cluster):
-    cluster.run("scontrol", "update", "partition=general", "MaxTime=60")
+    cluster.admin("scontrol", "update", "partition=general", "MaxTime=60")
     try:
         words = [
             "--partition",
@@ -130,7 +130,7 @@ def test_auto_takes_a_preemptible_partition_only_if_allowed(cluster):
         cluster.write("ddpw.toml", "[targets.slurm]\nallow_preemptible = true")
         assert cluster.ddpw("run", *words).stdout == "scavenge\n"
     finally:
-        cluster.run("scontrol", "update", "partition=general", "MaxTime=2-0")
+        cluster.admin("scontrol", "update", "partition=general", "MaxTime=2-0")
 
 
 def test_init_writes_a_configuration_that_works(cluster):

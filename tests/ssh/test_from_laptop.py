@@ -15,7 +15,7 @@ def test_join_list_use_and_leave(laptop):
     laptop.write("../home/config.toml", "# mine\n")
     shown = laptop.ddpw("join", "cluster", "--label", "site=lab", "--interpreter", BARE_PYTHON)
     assert "Slurm cluster" in shown.stdout and "3.11" in shown.stdout
-    assert laptop.json("join", "root@n2", "--kind", "host")["name"] == "n2"
+    assert laptop.json("join", f"{laptop.lab.user}@n2", "--kind", "host")["name"] == "n2"
     assert "is cluster already" in laptop.ddpw("join", "n1", "--name", "cluster", code=2).stderr
     assert "nowhere" in laptop.ddpw("join", "nowhere", "--name", "x", code=1).stderr
     assert "/no/python" in laptop.ddpw("join", "box", "--interpreter", "/no/python", code=2).stderr

@@ -19,10 +19,10 @@ def small_disk(cluster):
     )
     device = subprocess.check_output(["losetup", "--find", "--show", image], text=True).strip()
     for host in hosts:
-        cluster.run("mount", device, cluster.home, host=host)
+        cluster.admin("mount", device, cluster.home, host=host)
     yield cluster
     for host in hosts:
-        cluster.run("umount", "--lazy", cluster.home, host=host)
+        cluster.admin("umount", "--lazy", cluster.home, host=host)
     subprocess.run(["losetup", "--detach", device], check=True)
 
 
