@@ -8,10 +8,13 @@ unexport PYTHONDONTWRITEBYTECODE
 LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb, sklearn.datasets, \
 	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit
 
-.PHONY: demo test suite lab-packages lint bench
+.PHONY: demo quick test suite lab-packages lint bench
 
 demo: $(VENV)/.ready
 	$(BIN)/python examples/train_ddp.py
+
+quick: lint
+	$(MAKE) suite CI= CLUSTER= JOBS=3 ARGS='-m "not (cluster or torch or slow)" $(ARGS)'
 
 test: lint suite
 
