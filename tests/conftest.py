@@ -33,7 +33,7 @@ def _has_gpu():
 
 def _mostly_waits(item):
     return (
-        item.path.name in ("test_faults.py", "test_cost_safety.py")
+        item.path.name in ("test_faults.py", "test_signals.py", "test_cost_safety.py")
         or "private_cluster" in item.fixturenames
     )
 
@@ -41,7 +41,7 @@ def _mostly_waits(item):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"lab", "private_cluster"} & set(item.fixturenames):
+        if {"lab", "plain_lab", "any_site", "private_cluster"} & set(item.fixturenames):
             item.add_marker(pytest.mark.cluster)
     # Spread over the first three quarters, these wait while others compute, and none comes last.
     waiting = [item for item in items if _mostly_waits(item)]
@@ -76,6 +76,13 @@ def lab(test_folders):
         yield started
 
 
+@pytest.fixture(scope="session")
+def plain_lab():
+    """The oldest Slurm that we test, without cgroups. It signals every process of a job."""
+    with labs.running(plain=True, accounting=False) as started:
+        yield started
+
+
 @pytest.fixture
 def here(tmp_path):
     with closing(Sandbox(tmp_path)) as sandbox:
@@ -87,6 +94,19 @@ def cluster(tmp_path, lab):
     with closing(Sandbox(tmp_path, lab)) as sandbox:
         yield sandbox
         sandbox.run("/usr/bin/scancel", f"--user={lab.user}")
+
+
+@pytest.fixture
+def plain_cluster(tmp_path, plain_lab):
+    with closing(Sandbox(tmp_path, plain_lab)) as sandbox:
+        yield sandbox
+        sandbox.run("/usr/bin/scancel", "--user=root")
+
+
+@pytest.fixture(params=["cluster", "plain_cluster"])
+def any_site(request):
+    """The same test with and without cgroups."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -17,6 +17,9 @@ import ddpw_hpc
 REPOSITORY = Path(__file__).parent.parent
 AWKWARD = "a b 'c' \"d\" $HOME `id` 100%j é \\n #x [red]; *"
 
+PREEMPTIBLE = ["--partition", "scavenge", "--set", "slurm_additional_parameters.nodelist=n1"]
+"""The flags of a job that `Sandbox.preempt` preempts."""
+
 # What every test script may use without importing it.
 PRELUDE = """\
 import json, os, signal, subprocess, sys, time

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
+import time
 from pathlib import Path
 
 from ..store import records, snapshots
-from ..store.folder import Attempt, JobFolder, Launch, Run, Worker
+from ..store.folder import Attempt, JobFolder, Launch, Run, Worker, numbered
+from ..store.outages import patiently
 from ..store.schema import Begin, End, Failure, cancelled
 from . import retries, sweep_ends, verdict
+
+_TIME_TO_NOTICE = 20.0
 
 
 def next_number(launch: Launch, run: Run) -> int:
@@ -22,9 +27,35 @@ def open_next(launch: Launch, run: Run, begin: Begin, number: int | None = None)
         snapshots.working_copy(Path(code.snapshot), job.work)
     attempt = run.attempt(next_number(launch, run) if number is None else number)
     with records.writing(attempt.path):
-        attempt.output.mkdir(parents=True)
+        patiently(lambda: attempt.output.mkdir(parents=True), attempt.path)
+    if attempt.number and not job.manifest.sweep:
+        saved = records.names_in(job.checkpoints, fresh=True)
+        begin = dataclasses.replace(begin, has_checkpoints=bool(saved))
     attempt.write("begin", begin)
     return attempt
+
+
+def outwait_earlier(launch: Launch, run: Run) -> None:
+    """Give the agents of an attempt that has just been ended the time to stop their ranks.
+
+    Slurm may give up on a node that still runs, and its ranks could overwrite our checkpoints.
+    Such an agent kills them as soon as it sees that its attempt has an end.
+    """
+    last = run.last_attempt()
+    before = launch.job.launch(launch.number - 1) if launch.number and not last else None
+    if not (end := last.end() if last else before and before.end()):
+        return
+    give_up = min(end.time, time.time()) + _TIME_TO_NOTICE
+    if time.time() >= give_up:
+        return
+    for attempt in before.latest_attempts() if before else filter(None, [last]):
+        while _has_agents(attempt) and time.time() < give_up:
+            time.sleep(0.5)
+
+
+def _has_agents(attempt: Attempt) -> bool:
+    names = attempt.names(fresh=True)
+    return bool({*numbered(names, "node", ".json")} - {*numbered(names, "done", ".json")})
 
 
 def close(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import signal
 import traceback
 
 from ..machine import processes
+from ..machine.memory import Kills
 from ..spec.errors import DdpwError
 from ..store import pickles
 from ..store.folder import OWN_FRAMES
@@ -18,12 +20,20 @@ _CUT_OFF = re.compile(
     r"Connection (closed|reset|refused|was likely closed)|Broken pipe|remote process exited"
     r"|ncclRemoteError|Failed to recv|Socket (closed|unexpectedly)|Read error"
 )
+# This is how shells, torch's DataLoader, concurrent.futures and joblib report a killed child.
+_KILLED = re.compile(
+    r"\bKilled\b|SIGKILL|exited unexpectedly|terminated abruptly|(code|status) (-9|137)\b"
+)
 _SIGNAL_HINTS: dict[int, str] = {
     signal.SIGSEGV: ", a crash in native code",
     signal.SIGABRT: ", raised by native code; its log may say why",
     signal.SIGBUS: ", often a sign that shared memory (/dev/shm) is full",
     signal.SIGKILL: ", sent by a person or by the system when memory runs out",
 }
+
+
+class Requeue(SystemExit):
+    """The exception that `requeue()` raises to unwind the task, past any `except Exception`."""
 
 
 class ResultError(DdpwError):
@@ -85,6 +95,26 @@ def from_exception(error: BaseException, rank: int) -> Failure:
     )
 
 
+def is_like_a_kill(failure: Failure) -> bool:
+    """Whether a failure says that a rank, or a child that it needed, was killed."""
+    return failure.exit_code == 137 or bool(_KILLED.search(failure.message + failure.traceback))
+
+
+def with_memory_kills(failure: Failure, kills: Kills) -> Failure:
+    """Return the failure, turned into one of memory if one of these kills is its cause."""
+    is_own_death = failure.kind in ("signal", "killed")
+    # A task may take a while to miss a child, and a kill is noticed a moment after it happens.
+    is_recent = any(-2 < failure.time - when < (3 if is_own_death else 30) for when in kills.times)
+    if failure.kind == "peer" or not (is_recent and is_like_a_kill(failure)):
+        return failure
+    who = "The agent" if failure.rank is None else f"Rank {failure.rank}"
+    what = "was killed" if is_own_death else "failed after one of its processes was killed"
+    message = f"The job ran out of memory. {who} on {failure.host} {what}."
+    return dataclasses.replace(
+        failure, kind="memory", message=message, exit_code=137, memory_limit=kills.limit()
+    )
+
+
 def from_exit(code: int, rank: int, crash_dump: str, log_tail: str) -> Failure:
     """Return the failure of a rank that ended without a report of its own."""
     host = processes.host()
@@ -92,7 +122,8 @@ def from_exit(code: int, rank: int, crash_dump: str, log_tail: str) -> Failure:
         kind, exit_code = "signal", 128 - code
         what = f"was killed by {processes.signal_name(-code)}{_SIGNAL_HINTS.get(-code, '')}."
     else:
-        kind, exit_code, what = "exit", code, f"exited with code {code}."
+        early = " before its function had returned, so there is no result" * (code == 0)
+        kind, exit_code, what = "exit", code, f"exited with code {code}{early}."
     if code in (1, -signal.SIGABRT) and is_echo("\n".join(log_tail.splitlines()[-5:])):
         kind = "peer"
     detail = crash_dump or (f"The end of its log:\n{log_tail}" if log_tail else "")

@@ -5,6 +5,8 @@ ABORT = "abort"
 """Every node is to end its ranks now."""
 NOTICE = "notice"
 """The allocation is about to end."""
+DISK_FULL = "disk-full"
+"""A record could not be written for lack of space. An empty file needs none."""
 RAY_OVER = "ray-over"
 """The task on Ray's head has ended, so the other nodes are done."""
 
@@ -12,3 +14,13 @@ RAY_OVER = "ray-over"
 def notice_period(wanted: float, limit: float) -> float:
     """Return how long before a limit `should_stop()` turns true: at most a quarter of it."""
     return min(wanted, limit / 4)
+
+
+def is_replaced(names: list[str]) -> bool:
+    """Whether an attempt, whose folder holds `names`, has been given up while it still runs."""
+    return "end.json" in names
+
+
+def is_called_off(names: list[str]) -> bool:
+    """Whether another process has ended the attempt whose folder holds `names`."""
+    return ABORT in names or is_replaced(names)

@@ -42,7 +42,8 @@ def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | 
     This first closes any try that was still running when the attempt ended.
     """
     trials, due = Trials(launch.job, launch.number), 0
-    for trial, record in list(trials.incomplete()):
+    was_cut_off = end.reason != "completed"
+    for trial, record in list(trials.incomplete(fresh=True, with_running=was_cut_off)):
         mine = record and (record.launch, record.worker) == (launch.number, worker.path.name)
         if record and mine and not record.end:  # It was running when the attempt ended.
             why = (
@@ -65,7 +66,7 @@ def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | 
 def finished(launch: Launch) -> End | None:
     """Return the sweep's end if every trial has ended, or else None."""
     trials, failed = Trials(launch.job, launch.number), []
-    for trial, record in trials.incomplete():
+    for trial, record in trials.incomplete(fresh=True):
         if not trials.has_failed(record):
             return None
         failed.append(trial)
@@ -94,7 +95,8 @@ def given_up(launch: Launch, reported: Failure | None = None) -> End | None:
 
 def settle(launch: Launch) -> None:
     """Record the sweep's end, if it has come."""
-    if not launch.end():
-        all_ended = sum(bool(worker.end()) for worker in launch.workers()) >= launch.size()
+    if "end.json" not in launch.names(fresh=True):
+        workers = launch.workers()
+        all_ended = len(workers) >= launch.size() and all(w.end() for w in reversed(workers))
         if end := given_up(launch) if all_ended else finished(launch):
             launch.conclude(end)

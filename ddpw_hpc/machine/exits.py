@@ -9,11 +9,20 @@ from typing import NoReturn
 
 from ..spec.errors import DdpwError
 from ..spec.messages import say
+from ..store.outages import OutageError
 from ..store.records import DiskFullError
 
-# With the disk full, an exit code is the only message that still gets out. This is EX_IOERR.
-EXIT_DISK_FULL = 74
+# When the job folder cannot be written, an exit code is the only message that still gets out.
+EXIT_DISK_FULL = 74  # EX_IOERR
+EXIT_OUTAGE = 69  # EX_UNAVAILABLE
 EXIT_REQUEUE = 75  # EX_TEMPFAIL
+
+
+def status_for(error: DdpwError) -> int:
+    """Return the exit status of a process of ours that cannot go on because of this error."""
+    if isinstance(error, OutageError):
+        return EXIT_OUTAGE
+    return EXIT_DISK_FULL if isinstance(error, DiskFullError) else 1
 
 
 def exit_with(work: Callable[[], int]) -> NoReturn:
@@ -25,7 +34,7 @@ def exit_with(work: Callable[[], int]) -> NoReturn:
     try:
         code = work()
     except DdpwError as error:
-        code = EXIT_DISK_FULL if isinstance(error, DiskFullError) else 1
+        code = status_for(error)
         say(str(error))
     except BaseException:
         sys.excepthook(*sys.exc_info())

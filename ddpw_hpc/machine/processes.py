@@ -108,14 +108,18 @@ def reap() -> tuple[dict[int, int], bool]:
         codes[pid] = os.waitstatus_to_exitcode(status)
 
 
+def kill_descendants() -> None:
+    for pid in descendants():
+        send(pid, signal.SIGKILL)
+
+
 def end_descendants(grace: float = 0.0) -> None:
     """Kill all that is left below this process, after `grace` seconds to end by itself."""
     start = time.monotonic()
     # A process stuck in a driver outlasts SIGKILL; waiting for it would hide the job's result.
     while reap()[1] and time.monotonic() < start + grace + 5:
         if time.monotonic() >= start + grace:
-            for pid in descendants():
-                send(pid, signal.SIGKILL)
+            kill_descendants()
         time.sleep(0.005)
 
 
@@ -144,3 +148,11 @@ def cpu_count() -> int:
 
 def is_this_process(process: Process) -> bool:
     return process == identify(os.getpid())
+
+
+def ignores(pid: int, number: int) -> bool:
+    """Whether a process has set a signal to be ignored."""
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        masks = (line.split()[1] for line in file if line.startswith(b"SigIgn:"))
+        return bool(int(next(masks, b"0"), 16) >> (number - 1) & 1)
+    return False

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..spec.units import parse_seconds
@@ -105,19 +107,29 @@ def host_names() -> list[str]:
     return text.split() if answered else []
 
 
-def requeue() -> str | None:
+def supervision() -> tuple[bool, bool]:
+    """Return whether Slurm may signal every process, and whether it limits the sum of their RSS."""
+    answered, text = _run("scontrol", "show", "config")
+    settings = dict(re.findall(r"^(\w+) *= *(.*)$", text.lower(), re.MULTILINE)) if answered else {}
+    by_cgroup = settings.get("proctracktype") == "proctrack/cgroup"
+    signals_all = not by_cgroup or settings.get("signalchildrenprocesses") == "yes"
+    return signals_all, "overmemorykill" in settings.get("jobacctgatherparams", "")
+
+
+def requeue(is_wanted: Callable[[], bool]) -> str | None:
     """Put the job back in the queue. Return Slurm's refusal, or None if there is none.
 
-    While the controller is down, this keeps trying for half an hour.
+    While the controller is down, this keeps trying for half an hour, as long as `is_wanted()`.
     """
     give_up = time.monotonic() + 1800
-    while True:
+    while is_wanted():
         accepted, said = _run("scontrol", "requeue", slurm_job.own_id())
         if accepted or "pending" in said.lower():
             return None
         if time.monotonic() > give_up or not any(words in said.lower() for words in UNREACHABLE):
             return said
         time.sleep(5)
+    return None
 
 
 def cancel(*arguments: str) -> None:

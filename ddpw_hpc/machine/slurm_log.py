@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import re
 
-# Without cgroups, the first of these is the only trace of a memory kill.
-_OUT_OF_MEMORY = re.compile(
-    r"exceeded (job )?memory limit|oom[-_]kill|Out Of Memory", re.IGNORECASE
-)
+# Without cgroups, Slurm itself ends a job that is over its limit, and this is the only trace.
+_OVER_LIMIT = re.compile(r"exceeded (job )?memory limit", re.IGNORECASE)
+# With cgroups, the kernel kills some process, and the job may well go on.
+_OOM_KILL = re.compile(r"oom[-_]kill|: Out Of Memory", re.IGNORECASE)
 _MEMORY_FIGURES = re.compile(r"exceeded memory limit \((\d+) > (\d+)\)")
 _ENDED_BY_SLURM = re.compile(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+(.*?) ?\*\*\*")
 _EXITED = re.compile(r"srun: error: (\S+): tasks? \S+: Exited with exit code")
@@ -40,9 +40,14 @@ def failed_nodes(log: str) -> list[str]:
     return _EXITED.findall(log)
 
 
+def over_memory_limit(log: str) -> str:
+    """Return the line in which Slurm ends a job for its use of memory, or empty text."""
+    return next((line for line in log.splitlines() if _OVER_LIMIT.search(line)), "")
+
+
 def memory_kill(log: str) -> str:
-    """Return the first line that reports a kill for lack of memory, or empty text."""
-    return next((line for line in log.splitlines() if _OUT_OF_MEMORY.search(line)), "")
+    """Return the line that says that the kernel has killed a process, or empty text."""
+    return next((line for line in log.splitlines() if _OOM_KILL.search(line)), "")
 
 
 def memory_figures(line: str) -> tuple[int, int] | None:

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import os
-import signal
-import threading
 from contextlib import AbstractContextManager
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..machine import slurm_job
+from ..lifecycle.failures import Requeue as Requeue
 from ..machine.exits import EXIT_REQUEUE
 from ..spec.errors import DdpwError
+from .common import grace
 from .common.metrics_writer import MetricsWriter
 from .common.stop_board import Board
 
 if TYPE_CHECKING:
     from .common.gpu_holder import GpuHolder
-
-
-class Requeue(SystemExit):
-    """The exception that `requeue()` raises to unwind the task, past any `except Exception`."""
 
 
 class Context:
@@ -92,7 +86,7 @@ def context() -> Context:
             )
         _current = Context()
         if "DDPW_BOARD" in os.environ:
-            outlast_warning()
+            grace.outlast_warning()
     return _current
 
 
@@ -106,45 +100,5 @@ def replace_context(new: Context | None) -> Context | None:
     return old
 
 
-def _wait_for_agent(number: int, frame: FrameType | None) -> None:
-    """Handle SIGTERM by ignoring it, unless the agent is ending the ranks.
-
-    The agent gets the same signal, learns from Slurm what it means, and acts on it.
-    """
-    if Board(os.environ["DDPW_BOARD"]).is_halting():
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-
-
-def outlast_warning() -> None:
-    """Keep this process alive through the SIGTERM with which Slurm announces preemption.
-
-    Dying of that signal would waste the grace time. A task's own handler is left in place.
-    """
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    unhandled = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    if slurm_job.in_step() and on_main_thread and unhandled:
-        signal.signal(signal.SIGTERM, _wait_for_agent)
-        signal.siginterrupt(signal.SIGTERM, False)
-        os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_restore_default)
-
-
-_forking = threading.local()
-
-
-def _hold() -> None:
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-
-
-def _release() -> None:
-    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
-
-
-def _restore_default() -> None:
-    """Give a forked child the default action for SIGTERM, and then unblock the signal.
-
-    `Process.terminate()` must still end the task's own children, however early it comes.
-    """
-    if signal.getsignal(signal.SIGTERM) is _wait_for_agent:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _release()
+# Only a task that imports this module can make use of the grace time.
+grace.spare_children()

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from ..machine.exits import exit_with
+from ..machine.signals import Events
+from ..store import outages
 from ..store.folder import Attempt, Launch, Run, Worker, launch_at
 
 
@@ -43,18 +46,24 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
     if step == "guard":
         from .supervision.slurm_guard import guard_node
 
-        return guard_node(launch, run, attempt, lambda index: serve(launch, run, attempt, index))
-    return serve(launch, run, attempt, index=int(arguments[1]))
+        return guard_node(launch, run, attempt, partial(serve, launch, run, attempt))
+    return serve(launch, run, attempt, int(arguments[1]), Events())
 
 
-def serve(launch: Launch, run: Run, attempt: Attempt, index: int) -> int:
+def serve(
+    launch: Launch, run: Run, attempt: Attempt, index: int, events: Events, relay: int | None = None
+) -> int:
     """Run the agent of node `index` in this process, and return its exit status."""
     from .agent.agent import Agent
+    from .agent.node_state import Node
     from .agent.sweep_agent import SweepAgent
 
-    return (SweepAgent if launch.job.manifest.sweep else Agent)(launch, run, attempt, index).serve()
+    node = Node.here(launch, attempt, index, events, relay)
+    return (SweepAgent if launch.job.manifest.sweep else Agent)(run, node).serve()
 
 
 def main() -> None:
     """Run the step that the command line names, and exit with its status."""
-    exit_with(lambda: _step(sys.argv[1], launch_at(sys.argv[2]), sys.argv[3:]))
+    launch = launch_at(sys.argv[2])
+    with outages.relying_on(launch.job.path):
+        exit_with(lambda: _step(sys.argv[1], launch, sys.argv[3:]))

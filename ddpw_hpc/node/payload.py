@@ -14,6 +14,7 @@ from ..spec.errors import DdpwError
 from ..spec.messages import warn
 from ..store import pickles, trials
 from ..store.folder import JobFolder
+from ..store.outages import patiently
 from .common import project_imports
 from .common.fingerprints import fingerprint
 
@@ -76,7 +77,7 @@ def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
             project_imports.import_script(script, pickles.REIMPORTED_MAIN, code.main_module)
         for name, path in code.module_files.items():
             project_imports.import_file(name, project_imports.frozen(job, path))
-        with open(job.payload, "rb") as file:
+        with patiently(lambda: open(job.payload, "rb"), job.payload) as file:
             reader = pickles.Unpickler(file)
             payload: Payload = reader.load()
             scope: Scope = reader.load()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ..spec.errors import PlatformError, StoreError
 from ..spec.kinds import Kind, kind_of
 from ..spec.platform import Platform
 from . import records
+from .outages import patiently
 from .schema import (
     Arrival,
     Begin,
@@ -31,6 +33,7 @@ from .schema import (
 )
 
 R = TypeVar("R")
+_LONGEST_CACHING = 70.0
 RUNTIME_ENTRY = "ddpw_node.py"
 """The file in a job's runtime that a node's interpreter runs."""
 PACKAGE = Path(__file__).parent.parent
@@ -52,8 +55,8 @@ class Folder:
 
     path: Path
 
-    def names(self) -> list[str]:
-        return records.names_in(self.path)
+    def names(self, *, fresh: bool = False) -> list[str]:
+        return records.names_in(self.path, fresh=fresh)
 
     def read(self, name: str, kind: type[R]) -> R | None:
         return records.read(self.path / name, kind) if name in self.names() else None
@@ -69,9 +72,19 @@ class Folder:
 
     def conclude(self, end: End, *, durable: bool = True) -> End:
         """Record the end, unless one is recorded already, and return the one that stands."""
-        if records.write_once(self.path / "end.json", end, durable=durable):
-            return end
-        return self.end() or end
+        return self._first("end.json", end, durable=durable)
+
+    def _first(self, name: str, record: R, *, durable: bool = False) -> R:
+        """Write a record unless another writer was first, and return the one that stands."""
+        if records.write_once(self.path / name, record, durable=durable):
+            return record
+        start = time.monotonic()
+        while (waited := time.monotonic() - start) < _LONGEST_CACHING:
+            if standing := records.read(self.path / name, type(record)):
+                return standing
+            records.refresh(self.path)
+            time.sleep(min(waited / 4, 1))
+        raise StoreError(f"{self.path / name} exists, but its file system does not show it here.")
 
 
 @dataclass(frozen=True)
@@ -146,12 +159,22 @@ class Run(Folder):
 
     def log_text(self, offset: int = 0) -> str:
         """Return at most the last 64 KiB of the run's log, and nothing from before `offset`."""
-        try:
+
+        def tail() -> bytes:
             with open(self.log, "rb") as file:
                 file.seek(max(offset, file.seek(0, 2) - 65536))
-                return file.read().decode(errors="replace")
+                return file.read()
+
+        try:
+            return patiently(tail, self.log).decode(errors="replace")
         except OSError:
             return ""
+
+    def log_size(self) -> int:
+        try:
+            return patiently(self.log.stat, self.log).st_size
+        except FileNotFoundError:
+            return 0
 
 
 @dataclass(frozen=True)
@@ -220,8 +243,7 @@ class Launch(Run):
 
     def adopt(self, handle: Handle) -> Handle:
         """Record the handle, unless one is recorded already, and return the one that stands."""
-        records.write_once(self.path / "handle.json", handle)
-        return self.handle() or handle
+        return self._first("handle.json", handle)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ import dataclasses
 import errno
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from ..spec.errors import StoreError
+from . import exclusive
+from .outages import patiently
 
 FORMAT = 1
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
@@ -23,15 +25,39 @@ class DiskFullError(StoreError):
     """A write failed for lack of space or quota."""
 
 
-def names_in(folder: Path) -> list[str]:
+def names_in(folder: Path, *, fresh: bool = False) -> list[str]:
     """Return the names in a folder, or an empty list if the folder is absent.
 
     Wait for a file by listing its folder: NFS remembers for up to a minute that a name was missing.
+    Some file systems remember listings too. `fresh` gets past that, for one more call.
     """
+    if fresh:
+        refresh(folder)
     try:
-        return os.listdir(folder)
+        return patiently(lambda: os.listdir(folder), folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def refresh(path: Path) -> None:
+    """Make this machine forget what it has cached about a file or folder, by touching it."""
+    with suppress(OSError):
+        os.utime(path)
+
+
+def make_folder(path: Path) -> None:
+    """Create a folder, and any that are missing above it."""
+
+    def create() -> None:
+        with suppress(FileExistsError):
+            path.mkdir()
+
+    with writing(path):
+        try:
+            patiently(create, path)
+        except FileNotFoundError:
+            make_folder(path.parent)
+            patiently(create, path)
 
 
 def temporary_name(path: Path) -> Path:
@@ -56,72 +82,86 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a temporary file that replaces `path` once it has been written in full."""
+def _drafting(path: Path) -> Iterator[BinaryIO]:
     draft = temporary_name(path)
     try:
-        with writing(path):
-            with open(draft, "wb") as file:
-                yield file
-            os.replace(draft, path)
+        with open(draft, "wb") as file:
+            yield file
+        os.replace(draft, path)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
         raise
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a temporary file that replaces `path` once it has been written in full."""
+    with writing(path), _drafting(path) as file:
+        yield file
 
 
 def encode(record: Any) -> bytes:
     return json.dumps({"format": FORMAT, **dataclasses.asdict(record)}).encode() + b"\n"
 
 
+def write_with(path: Path, fill: Callable[[BinaryIO], object]) -> None:
+    """Replace a file with what `fill` writes. After an outage, `fill` is called again."""
+
+    def attempt() -> None:
+        with _drafting(path) as file:
+            fill(file)
+
+    with writing(path):
+        patiently(attempt, path)
+
+
 def write(path: Path, record: Any) -> None:
-    with replacing(path) as file:
-        file.write(encode(record))
+    write_with(path, lambda file: file.write(encode(record)))
 
 
 def write_once(path: Path, record: Any, *, durable: bool = False) -> bool:
     """Write a record unless one is there. Of several racing writers, exactly one gets True."""
     draft = temporary_name(path)
+
+    def fill() -> None:
+        with open(draft, "wb") as file:
+            file.write(encode(record))
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
     try:
         with writing(path):
-            with open(draft, "wb") as file:
-                file.write(encode(record))
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            return _link(draft, path)
+            patiently(fill, path)
+            return patiently(lambda: exclusive.publish(draft, path), path)
     finally:
         with suppress(OSError):
             draft.unlink()
 
 
-def _link(draft: Path, path: Path) -> bool:
-    try:
-        os.link(draft, path)
-    except FileExistsError:
-        # NFS may resend the request, which then fails on the link that we made ourselves.
-        return draft.stat().st_nlink == 2
-    except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-            raise
-        # No hard links on this file system: an exclusive create picks the winner instead.
-        try:
-            path.with_name(f".{path.name}.lock").touch(exist_ok=False)
-        except FileExistsError:
-            return False
-        os.replace(draft, path)
-    return True
-
-
 def mark(path: Path) -> None:
     """Create an empty file, for a marker whose presence is all that matters."""
     with writing(path):
-        path.touch()
+        patiently(lambda: os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666)), path)
+
+
+def read_bytes(path: Path) -> bytes:
+    return patiently(path.read_bytes, path)
+
+
+def _parse(path: Path) -> Any:
+    try:
+        return json.loads(read_bytes(path))
+    except ValueError:  # A cached size may have cut off a record that has been replaced.
+        refresh(path)
+        return json.loads(read_bytes(path))
 
 
 def read(path: Path, kind: type[R]) -> R | None:
     """Return the record at `path`, or None if there is none."""
     try:
-        data = json.loads(path.read_bytes())
+        data = _parse(path)
         if data["format"] > FORMAT:
             raise StoreError(
                 f"{path} is in format {data['format']}, from a newer release; this one reads up "

@@ -176,6 +176,12 @@ class Begin:
     """Where this attempt's part of the batch log starts."""
     hosts: list[str] = field(default_factory=list)
     """Slurm's names for the nodes, in order."""
+    signals_all: bool = False
+    """Whether Slurm may signal every process of the job, and not only its tasks."""
+    limits_rss: bool = False
+    """Whether Slurm applies the memory limit to the sum of the processes' resident sizes."""
+    has_checkpoints: bool | None = None
+    """Whether there was anything in `checkpoint_dir`."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +212,8 @@ class Failure:
     exit_code: int = 1
     exception: str | None = None
     """The pickled exception, in base 64."""
+    memory_limit: int | None = None
+    """For a kill in a cgroup, the bytes that were allowed."""
 
 
 @dataclass(frozen=True)
@@ -215,7 +223,7 @@ class Usage:
     seconds: float = 0
     cpu_seconds: float = 0
     peak_memory: int = 0
-    """Resident bytes, added up over processes as Slurm does."""
+    """Bytes, counted in the way that the memory limit is applied."""
     gpu_utilisation: float | None = None
     gpu_peak_memory: int | None = None
     gpu_total_memory: int | None = None
@@ -244,14 +252,23 @@ class Done:
     """Whether the node got SIGTERM."""
     calls: int = 0
     """How often its ranks called `should_stop()`."""
+    signalled_at: float | None = None
+    """When the first SIGTERM came, by this node's clock."""
+    caught: str = ""
+    """The name of a signal that a rank caught itself, after which it exited with code 0."""
+    said_stop: bool = False
+    """Whether `should_stop()` returned true."""
+    memory_kills: int | None = None
+    """How many processes were killed for lack of memory, or None if that could not be counted."""
 
 
 @dataclass(frozen=True)
 class Count:
     """A record of one number.
 
-    `calls-N.json` counts a node's `should_stop()` calls, `pulse-N.json` its signs of life, and
-    `size.json` the workers that a sweep's launch has asked for.
+    `calls-N.json` counts a node's `should_stop()` calls, and `calls-all.json` holds the highest of
+    those. `pulse-N.json` counts a node's signs of life, and `size.json` the workers that a sweep's
+    launch has asked for.
     """
 
     count: int
@@ -320,6 +337,8 @@ class Try:
     """Whether the trial gets no further try in this launch."""
     results: dict[str, str] = field(default_factory=dict)
     """Small results by rank, pickled, in base 64."""
+    remarks: list[str] = field(default_factory=list)
+    """What the user should know about the try, besides its end."""
 
 
 @dataclass(frozen=True)

@@ -2,23 +2,24 @@
 
 A worker claims try K of trial I by creating `I.K.json` with a hard link, which is atomic on NFS.
 A try that fails writes its end into that record. A try that succeeds creates `I.json`, which can
-be created only once, and removes its claim. A listing of the folder therefore shows which trials
-are done, and few records need to be read.
+be created only once. A listing of the folder therefore shows which trials are done, and few records
+need to be read. An empty `I.K.note` points to those that do: it says that try K has ended without
+success, or with a remark.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import json
-import os
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import records
 from .folder import Attempt, JobFolder
+from .outages import patiently
 from .schema import Try
 
 BUCKET = 1000
@@ -41,19 +42,30 @@ def write_arguments(job: JobFolder, trials: Iterable[tuple[dict[str, Any], bytes
 
 
 def read_arguments(job: JobFolder, trial: int) -> bytes:
-    with (
-        open(job.path / "arguments.index", "rb") as index,
-        open(job.path / "arguments.pkl", "rb") as file,
-    ):
-        index.seek(trial * _OFFSET.size)
-        (start,), (end,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
-        file.seek(start)
-        return file.read(end - start)
+    def read() -> bytes:
+        with (
+            open(job.path / "arguments.index", "rb") as index,
+            open(job.path / "arguments.pkl", "rb") as file,
+        ):
+            index.seek(trial * _OFFSET.size)
+            (start,), (end,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
+            file.seek(start)
+            return file.read(end - start)
+
+    return patiently(read, job.path)
 
 
 def read_parameters(job: JobFolder) -> list[dict[str, Any]]:
     with open(job.path / "parameters.jsonl", "rb") as file:
         return [json.loads(line) for line in file]
+
+
+class _Listing(NamedTuple):
+    complete: set[int]
+    latest: dict[int, int]
+    """The number of each trial's latest claim."""
+    noted: set[tuple[int, int]]
+    """The trial and the number of each try that has a note."""
 
 
 class Trials:
@@ -65,6 +77,7 @@ class Trials:
         self._share = range(part.first, part.stop) if part else range(self.count)
         self._folder, self._launch = job.path / "trials", launch
         self._complete_buckets: set[int] = set()
+        self._made_buckets: set[Path] = set()
 
     def _bucket(self, trial: int) -> Path:
         return self._folder / str(trial // BUCKET)
@@ -79,32 +92,67 @@ class Trials:
         """Return the folder of one try, which holds its logs, large results and output."""
         return Attempt(self._bucket(trial) / f"{trial}.{number}", number)
 
-    def _list(self, first: int) -> tuple[set[int], dict[int, int]]:
-        """Return, for the bucket of `first`, the complete trials and the others' latest tries."""
-        complete: set[int] = set()
-        latest: dict[int, int] = {}
-        for name in records.names_in(self._bucket(first)):
+    def _note(self, trial: int, number: int) -> Path:
+        return self._bucket(trial) / f"{trial}.{number}.note"
+
+    def _list(self, first: int, *, fresh: bool = False) -> _Listing:
+        """Return what a listing shows of the bucket that holds trial `first`."""
+        found = _Listing(set(), {}, set())
+        for name in records.names_in(self._bucket(first), fresh=fresh):
             trial, *rest = name.split(".")
             if trial.isdecimal() and rest == ["json"]:
-                complete.add(int(trial))
+                found.complete.add(int(trial))
             elif trial.isdecimal() and rest[1:] == ["json"] and rest[0].isdecimal():
-                latest[int(trial)] = max(int(rest[0]), latest.get(int(trial), 0))
-        return complete, latest
+                found.latest[int(trial)] = max(int(rest[0]), found.latest.get(int(trial), 0))
+            elif trial.isdecimal() and rest[1:] == ["note"] and rest[0].isdecimal():
+                found.noted.add((int(trial), int(rest[0])))
+        return found
 
-    def incomplete(self) -> Iterator[tuple[int, Try | None]]:
-        """Yield each trial that has not succeeded, in order, with its latest try."""
+    def _buckets(self) -> Iterator[tuple[int, range]]:
+        """Yield the first number of each bucket, and those of its trials that are ours to run."""
         for first in range(self._share.start // BUCKET * BUCKET, self._share.stop, BUCKET):
+            yield first, range(max(first, self._share.start), min(first + BUCKET, self._share.stop))
+
+    def incomplete(
+        self, *, fresh: bool = False, with_running: bool = True
+    ) -> Iterator[tuple[int, Try | None]]:
+        """Yield each trial that has not succeeded, in order, with its latest try.
+
+        Without `with_running`, the claims that are known to be open are neither read nor yielded.
+        """
+        # An open claim of an earlier launch is not running, and a listing cannot tell it apart.
+        reads_all = with_running or self._launch > 0
+        for first, members in self._buckets():
             if first in self._complete_buckets:
                 continue
-            complete, latest = self._list(first)
-            members = range(max(first, self._share.start), min(first + BUCKET, self._share.stop))
+            complete, latest, noted = self._list(first, fresh=fresh)
             if len(complete) == len(members):
                 self._complete_buckets.add(first)
             for trial in (trial for trial in members if trial not in complete):
-                claim = self._claim(trial, latest[trial]) if trial in latest else None
-                record = records.read(claim, Try) if claim else None
-                if record or not claim:  # A claim that vanished means that the try succeeded.
-                    yield trial, record
+                if trial not in latest:
+                    yield trial, None
+                elif reads_all or (trial, latest[trial]) in noted:
+                    record = records.read(self._claim(trial, latest[trial]), Try)
+                    if record:  # A claim that has vanished means that the try succeeded.
+                        yield trial, record
+
+    def due(self) -> Iterator[tuple[int, Try | None]]:
+        """Yield each trial that waits for a worker, with its latest try."""
+        found = self.incomplete(fresh=True, with_running=False)
+        return ((trial, record) for trial, record in found if self.is_due(record))
+
+    def begun_beside(self, trial: int) -> set[int]:
+        """Return the trials in the same bucket that have been claimed at least once."""
+        listing = self._list(trial)
+        return listing.complete | listing.latest.keys()
+
+    def remarks(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield each trial that has succeeded with remarks, and those remarks."""
+        for first, _ in self._buckets():
+            complete, _, noted = self._list(first)
+            for trial in sorted({trial for trial, _ in noted} & complete):
+                if (record := records.read(self._success(trial), Try)) and record.remarks:
+                    yield trial, record.remarks
 
     def last_change(self) -> float:
         """Return when a trial was last claimed or recorded."""
@@ -115,7 +163,7 @@ class Trials:
         """Return the try in which a trial succeeded, or else its latest try, if it has one."""
         if record := records.read(self._success(trial), Try):
             return record
-        complete, latest = self._list(trial)
+        complete, latest, _ = self._list(trial)
         claim = records.read(self._claim(trial, latest[trial]), Try) if trial in latest else None
         if trial in complete or (trial in latest and claim is None):
             return records.read(self._success(trial), Try)
@@ -133,23 +181,29 @@ class Trials:
     def claim(self, trial: int, record: Try) -> bool:
         """Claim a try of a trial. Return False if it is taken, or if the trial has succeeded."""
         path = self._claim(trial, record.number)
-        if os.path.exists(self._success(trial)) or os.path.exists(path):
-            return False
-        with records.writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if path.parent not in self._made_buckets:
+            records.make_folder(path.parent)
+            self._made_buckets.add(path.parent)
         if not records.write_once(path, record):
             return False
-        if os.path.exists(self._success(trial)):  # The trial succeeded after the check above.
-            path.unlink()
+        # A first try gives up its claim on success. This name is not looked for before the claim,
+        # because the file system might then remember that it was missing.
+        if records.read(self._success(trial), Try) is not None:
+            with suppress(OSError):
+                path.unlink()
             return False
         return True
 
     def record(self, trial: int, record: Try) -> None:
         """Record how a try ended. `record` is its claim, with the end filled in."""
         claim = self._claim(trial, record.number)
-        if record.end and record.end.reason == "completed":
-            records.write_once(self._success(trial), dataclasses.replace(record, final=True))
+        has_succeeded = record.end and record.end.reason == "completed"
+        if record.remarks or not has_succeeded:
+            records.mark(self._note(trial, record.number))
+        if not has_succeeded:
+            records.write(claim, record)
+            return
+        records.write_once(self._success(trial), dataclasses.replace(record, final=True))
+        if record.number == 0:
             with suppress(OSError):
                 claim.unlink()
-        else:
-            records.write(claim, record)

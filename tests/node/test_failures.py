@@ -125,6 +125,18 @@ def test_a_job_that_completes_leaves_no_process(anywhere):
     anywhere.assert_no_survivors()
 
 
+def test_a_forked_child_that_returns_is_not_the_rank(here):
+    assert here.python("""
+        def forks(waits):
+            if os.fork() == 0:
+                time.sleep(0.1)
+                return "child"
+            return "parent" if not waits else os.wait() and None
+        if __name__ == "__main__":
+            out([remote(forks, platform=P()).run(waits) for waits in (False, True)])
+    """) == ["parent", None]
+
+
 def test_a_result_that_cannot_be_pickled_keeps_its_logs(here):
     error = here.python("""
         import threading

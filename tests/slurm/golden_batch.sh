@@ -15,7 +15,7 @@
 #SBATCH --time=2160
 
 # Slurm sends TERM some time before it kills a job. This script stays, to record the end.
-trap : TERM USR1 USR2
+trap : TERM INT HUP QUIT USR1 USR2 ALRM ABRT XCPU
 
 # The folder of a new attempt; empty if Slurm has restarted a job that is already over.
 ddpw_attempt=$(PYTHON -u HOME/runtimes/HASH/ddpw_node.py begin HOME/jobs/JOB_ID/launch-0) || exit

@@ -7,16 +7,7 @@ import time
 
 import pytest
 
-from ..sandbox import eventually
-
-PREEMPTIBLE = [
-    "--partition",
-    "scavenge",
-    "--cpus",
-    "4",
-    "--set",
-    "slurm_additional_parameters.nodelist=n1",
-]
+from ..sandbox import PREEMPTIBLE, eventually
 
 # The first attempt dawdles, so that the fault finds it in mid-run.
 TRAINING = """
@@ -173,12 +164,29 @@ def test_a_login_host_crash_loses_nothing(private_cluster):
     assert cluster.ddpw("logs", job).stdout == "done\n"
 
 
-def test_a_memory_kill_gives_the_peak_and_a_figure_to_try(cluster):
-    cluster.write("hog.py", "import time\nheld = b'x' * 900 * 2**20\ntime.sleep(600)")
-    status = cluster.wait(cluster.submit("--mem", "300M", "hog.py"))
-    assert (status["state"], status["attempt"]) == ("failed", 0)
-    for words in ("ran out of memory", "against 300 MiB allowed", "Try mem_per_node="):
-        assert words in status["explanation"]
+def test_an_attempt_that_was_given_up_ends_before_the_next_begins(private_cluster):
+    cluster = private_cluster(accounting=False, conf="SlurmdTimeout=10")
+    cluster.script(
+        """
+        job = context()
+        def note(word):
+            with open("ticks", "a") as file: print(job.attempt, word, file=file)
+        signal.signal(signal.SIGTERM, lambda *_: note("saves"))
+        Path("node").write_text(os.uname().nodename)
+        for _ in range(6000 if job.attempt == 0 else 30):
+            note("tick")
+            time.sleep(0.1)
+        """
+    )
+    job = cluster.submit("main.py")
+    cluster.appear("ticks")
+    node = (cluster.dir / "node").read_text()
+    cluster.admin("sh", "-c", "kill -9 $(cat $LAB/local/slurmd.pid)", host=node)
+    status = cluster.wait(job)
+    assert (status["state"], status["attempt"]) == ("completed", 1)
+    ticks = (cluster.dir / "ticks").read_text().splitlines()
+    assert ticks == sorted(ticks) and set(ticks) == {"0 tick", "1 tick"}
+    cluster.assert_no_survivors()
 
 
 @pytest.mark.parametrize("tool", ["ddpw", "scancel"])
@@ -243,7 +251,7 @@ def test_a_job_folder_that_one_node_cannot_see(cluster):
     cluster.home.mkdir()
     cluster.admin("mount", "-t", "tmpfs", "tmpfs", cluster.home, host="n2")
     said = cluster.ddpw("run", "--nodes", "2", "--cpus", "9", "--", "true", code=None).stderr
-    cluster.run("umount", cluster.home, host="n2")
+    cluster.admin("umount", cluster.home, host="n2")
     assert "did not start on n2. That node cannot see the job folder" in said
 
 

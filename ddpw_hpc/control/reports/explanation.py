@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterator
 
+from ...lifecycle import verdict
 from ...machine import slurm_log
 from ...spec.messages import plural
 from ...spec.platform import Platform, summary
@@ -43,6 +44,10 @@ def explain(job: JobFolder, report: Report) -> str:
     if job.manifest.sweep:
         parts += _trials(job, ended=report.end is not None)
     attempts = job.attempts()
+    earlier = attempts if report.state is State.PENDING else attempts[:-1]
+    if attempts[len(earlier) :]:
+        parts += verdict.remarks(report.end, attempts[-1].done().values())
+        parts += _fresh_start(attempts)
     parts.append(f"Asked for: {summary(job.platform.replace(target=job.where))}.")
     if attempts:
         parts += _usage(job.platform, attempts[-1], completed=report.state is State.COMPLETED)
@@ -54,8 +59,10 @@ def explain(job: JobFolder, report: Report) -> str:
     if attempts and (logged := metrics.of(job)):
         parts += ["Metrics:", *metrics.lines(logged)]
     parts += filter(None, [wandb_link.line(job)])
-    earlier = attempts if report.state is State.PENDING else attempts[:-1]
-    parts += [f"Attempt {attempt.number}: {_one_line(attempt.end())}" for attempt in earlier[-10:]]
+    for attempt in earlier[-10:]:
+        end = attempt.end()
+        remarks = verdict.remarks(end, attempt.done().values())
+        parts.append(" ".join([f"Attempt {attempt.number}: {_one_line(end)}", *remarks]))
     return "\n".join([*parts, f"Folder: {job.path}"])
 
 
@@ -64,7 +71,27 @@ def _trials(job: JobFolder, *, ended: bool) -> Iterator[str]:
     yield f"Trials: {sweep_progress.count(trials, ended=ended)}."
     failed = ((index, record) for index, record in trials.incomplete() if trials.has_failed(record))
     for index, record in itertools.islice(failed, 10):
-        yield f"Trial {index}: {_one_line(record.end if record else None)}"
+        assert record
+        failure = record.end and record.end.failure
+        advice = (
+            _advice(job.platform, failure, None) if failure and failure.kind == "memory" else ""
+        )
+        yield " ".join(filter(None, [f"Trial {index}: {_one_line(record.end)}", advice]))
+    for index, remarks in itertools.islice(trials.remarks(), 10):
+        yield " ".join([f"Trial {index}:", *remarks])
+
+
+def _fresh_start(attempts: list[Attempt]) -> Iterator[str]:
+    """Warn if the last attempt continues an interrupted one, and may have repeated its work."""
+    last, begin = attempts[-1], attempts[-1].begin()
+    before = attempts[-2].end() if len(attempts) > 1 else None
+    was_cut_off = before and before.reason in ("preempted", "timeout", "worker_lost")
+    if was_cut_off and begin and begin.has_checkpoints is False:
+        yield (
+            f"Attempt {last.number} may have started over. ddpw runs the program again from its "
+            "first line, and nothing was in context().checkpoint_dir. A program that saves "
+            "elsewhere must be told to resume, as with resume_from_checkpoint or ckpt_path."
+        )
 
 
 def held_seconds(job: JobFolder) -> dict[str, float]:
@@ -114,7 +141,8 @@ def _peak(attempt: Attempt | None) -> int:
 def _advice(platform: Platform, failure: Failure, attempt: Attempt | None) -> str:
     if failure.kind == "memory":
         asked = (platform.mem_per_node or 0) * GIB
-        reached, limit = slurm_log.memory_figures(failure.traceback) or (0, asked)
+        in_cgroup = (failure.memory_limit or 0, failure.memory_limit or asked)
+        reached, limit = slurm_log.memory_figures(failure.traceback) or in_cgroup
         peak = max(_peak(attempt), reached)
         against = f"{show_bytes(limit)} allowed" if limit else "the site's default"
         more = math.ceil(2 * max(peak, limit, 1) / GIB)

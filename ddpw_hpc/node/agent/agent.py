@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import sys
@@ -10,23 +11,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ...lifecycle.markers import ABORT
+from ...lifecycle.markers import ABORT, is_called_off
 from ...machine import gpus, processes, secrets
-from ...machine.signals import Events, pause_after
+from ...machine.exits import EXIT_DISK_FULL, EXIT_OUTAGE, status_for
 from ...spec.errors import DdpwError, StoreError
 from ...spec.messages import plural, say
 from ...spec.platform import device_type
 from ...spec.units import show_seconds
 from ...store import records, snapshots
-from ...store.folder import Attempt, Launch, Run, numbered
+from ...store.folder import Attempt, Run, numbered
 from ...store.schema import Arrival, Done, Failure
 from ..common import project_imports, rendezvous
+from ..common.lookout import Lookout
 from ..common.stacks import STACK_SIGNAL
 from ..rank.rank_variables import Master
 from . import preload
 from .gang import Gang
 from .node_state import Node
-from .usage import Meter
 
 _ARRIVAL_TIMEOUT = 600.0
 
@@ -38,11 +39,9 @@ class CalledOff(Exception):
 class Agent:
     """The agent of one node for one attempt."""
 
-    def __init__(self, launch: Launch, run: Run, attempt: Attempt, index: int) -> None:
-        self.job, self.run, self.attempt = launch.job, run, attempt
-        self.platform, self.code = launch.job.platform, launch.job.manifest.code
-        meter = Meter(attempt, index, on_gpus=device_type(self.platform) == "cuda")
-        self.node = Node(launch, attempt, index, Events(), meter, guard=os.getppid())
+    def __init__(self, run: Run, node: Node) -> None:
+        self.node, self.job, self.run, self.attempt = node, node.launch.job, run, node.attempt
+        self.platform, self.code = self.job.platform, self.job.manifest.code
 
     def serve(self) -> int:
         """Prepare this node, run its ranks, and record how they ended."""
@@ -54,10 +53,9 @@ class Agent:
             done = self.work()
             self.keep_created_files()
         except CalledOff:
-            lost, signalled = self.node.abandoned(), bool(self.node.events.terminations)
-            done = Done(host, [lost] if lost else [], stopped=True, signalled=signalled)
+            done = self.node.done(failures=[*filter(None, [self.node.abandoned()])], stopped=True)
         except DdpwError as error:
-            kind = "disk" if isinstance(error, records.DiskFullError) else "start"
+            kind = {EXIT_DISK_FULL: "disk", EXIT_OUTAGE: "lost"}.get(status_for(error), "start")
             done = Done(host, [Failure(kind, str(error), host=host)])
         self.node.meter.write()
         self.attempt.write(f"done-{self.node.index}", done)
@@ -111,7 +109,7 @@ class Agent:
                 say(f"ranks start in fresh interpreters: {why_fresh}.")
         self._check_torch_build()
         project_imports.work_ahead(self.job)
-        self.wait_until(lambda: True)
+        self.check_in()
 
     def _check_gpus(self) -> None:
         wanted = self.platform.n_gpus_per_node
@@ -141,21 +139,35 @@ class Agent:
         threads = str(max(1, self.node.cpus() // self.platform.n_procs_per_node))
         os.environ.update(OMP_NUM_THREADS=threads, DDPW_THREADS=threads)
 
-    def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """Wait for `condition`, and return whether it came true within `timeout`.
+    def check_in(self, names: list[str] | None = None) -> list[str]:
+        """Return the names in the attempt's folder, or raise CalledOff if the attempt is over."""
+        self.node.events.wait(0)
+        names = self.attempt.names() if names is None else names
+        if self.node.abandoned() or is_called_off(names):
+            raise CalledOff
+        return names
 
-        Raise CalledOff if the attempt is ended first.
+    def wait_until(
+        self,
+        condition: Callable[[list[str]], object],
+        timeout: float = math.inf,
+        stage: Attempt | None = None,
+    ) -> bool:
+        """Wait until the names in a folder meet `condition`. Return False after `timeout`.
+
+        The folder is the attempt's, or else `stage`. Raise CalledOff if the attempt is ended first.
         """
-        start = time.monotonic()
+        events, give_up = self.node.events, time.monotonic() + timeout
+        outer = Lookout(self.attempt, is_quiet=bool(stage))
+        awaited = Lookout(stage) if stage else outer
         while True:
-            if self.node.abandoned() or self.node.called_off(self.attempt.names()):
-                raise CalledOff
-            waited = time.monotonic() - start
-            if condition():
+            nudged, events.nudged = events.nudged, False
+            self.check_in(outer.names(at_once=nudged, waiting=not stage))
+            if condition(awaited.names(waiting=True)):
                 return True
-            if timeout is not None and waited > timeout:
+            if time.monotonic() > give_up:
                 return False
-            self.node.events.wait(pause_after(waited))
+            events.wait(awaited.pause())
 
     def _meet(self) -> None:
         """Record this node's arrival, wait for all other nodes, and choose the master's address."""
@@ -164,15 +176,16 @@ class Agent:
         arrival = self._host(spread) if node.index == 0 else Arrival(processes.host(), os.getpid())
         self.attempt.write(f"node-{node.index}", arrival)
         timeout = platform.hang_timeout or _ARRIVAL_TIMEOUT
-        if not self.wait_until(lambda: not self._absent(), timeout):
-            begin = self.attempt.begin()
-            hosts = dict(enumerate(begin.hosts if begin else []))
-            absent = ", ".join(hosts.get(index, f"node {index}") for index in self._absent())
+        if not self.wait_until(lambda names: not self._absent(names), timeout):
+            hosts = dict(enumerate(node.begin.hosts if node.begin else []))
+            late = self._absent(self.attempt.names())
+            absent = ", ".join(hosts.get(index, f"node {index}") for index in late)
             raise DdpwError(
                 f"The rendezvous did not complete: after {show_seconds(timeout)}, {absent} had "
                 "not arrived. That node may be stuck, or may not see the job folder."
             )
-        first = self.attempt.arrivals()[0]
+        first = self.attempt.read("node-0.json", Arrival) if node.index else arrival
+        assert first
         if spread and node.index > 0:
             address = rendezvous.choose_address(first.addresses, first.port * first.store)
         else:
@@ -181,8 +194,8 @@ class Agent:
             rendezvous.help_gloo(address)
         node.master = Master(address, first.port, first.store)
 
-    def _absent(self) -> list[int]:
-        present = numbered(self.attempt.names(), "node", ".json")
+    def _absent(self, names: list[str]) -> list[int]:
+        present = numbered(names, "node", ".json")
         return sorted(set(range(self.platform.n_nodes)) - set(present))
 
     def _host(self, spread: bool) -> Arrival:

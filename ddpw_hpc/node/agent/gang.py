@@ -8,19 +8,23 @@ import signal
 import time
 from contextlib import suppress
 
-from ...lifecycle.markers import ABORT, notice_period
+from ...lifecycle.failures import with_memory_kills
+from ...lifecycle.markers import ABORT, is_called_off, is_replaced, notice_period
 from ...machine import processes
-from ...machine.signals import pause_after
+from ...machine.memory import Kills
+from ...machine.signals import FOR_THE_TASK, pause_after
 from ...spec.errors import StoreError
 from ...spec.messages import warn
 from ...spec.units import show_seconds
 from ...store.folder import Attempt, numbered
 from ...store.schema import Done, Failure, Stacks
 from ..common import rendezvous, stacks
+from ..common.lookout import Lookout
 from ..common.stop_board import Board
 from .hang_watch import HangWatch
 from .node_state import Node
 from .rank_process import RankProcess
+from .rank_signals import RankSignals
 from .stop_agreement import StopAgreement
 
 # The time between SIGTERM and SIGKILL. With a second for the abort to reach the other nodes, all
@@ -41,6 +45,10 @@ class Gang:
         self._hangs = platform.hang_timeout and HangWatch(
             platform.hang_timeout, stage, node.index, platform.n_nodes
         )
+        self._signals, self._kills = RankSignals(node, self._board), Kills(node.cgroup)
+        # What concerns the whole of a sweep's worker comes with a nudge, or is rare.
+        self._lookout = Lookout(stage, is_quiet=True)
+        self._outer = Lookout(node.attempt, 5, is_quiet=True) if stage != node.attempt else None
         self._children: list[RankProcess] = []
         self._store: int | None = None
         self._own_failure: Failure | None = None
@@ -58,6 +66,9 @@ class Gang:
         try:
             self._start()
             self._watch()
+            self._node.events.await_heralded()
+            self._signals.deliver(self._children)
+            self._kills.look()
         finally:
             self._clear_up()
         failures = [child.failure for child in self._children if child.failure]
@@ -65,14 +76,16 @@ class Gang:
             failures = [f for f in failures if f.time < self._stopped_at or f.kind == "signal"]
         asked = [self._board.asked_requeue(local) for local in range(len(self._children))]
         well = [c.rank for c in self._children if c.code == 0 and not c.failure]
-        return Done(
-            host=processes.host(),
+        failures = [with_memory_kills(failure, self._kills) for failure in failures]
+        return self._node.done(
             failures=[self._own_failure, *failures] if self._own_failure else failures,
             finished=well,
             requeue=any(asked),
             stopped=self._cut_short,
-            signalled=bool(self._node.events.terminations),
             calls=self._board.calls(),
+            caught=self._signals.caught(self._children),
+            said_stop=self._board.has_said_stop(),
+            memory_kills=self._kills.count,
         )
 
     def _start(self) -> None:
@@ -80,8 +93,8 @@ class Gang:
         if node.port and node.master.store:
             self._store = node.events.fork()
             if self._store == 0:
-                for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-                    signal.signal(number, signal.SIG_IGN)  # Slurm's warnings reach every process.
+                for number in FOR_THE_TASK:
+                    signal.signal(number, signal.SIG_IGN)  # Some sites signal every process.
                 rendezvous.serve_store(node.port)
         for rank in range(node.index * size, (node.index + 1) * size):
             self._children.append(RankProcess(node, self._stage, self._board, rank, self._trial))
@@ -92,6 +105,10 @@ class Gang:
     def _is_active(self) -> bool:
         """Whether this node still has work of its own."""
         return bool(self._running())
+
+    def _is_waiting(self) -> bool:
+        """Whether this node waits for a file from another."""
+        return self._agreement.under_way or not self._is_active()
 
     def _signs(self) -> int:
         """Return a number that grows whenever a rank starts, prints or sends a heartbeat."""
@@ -109,10 +126,9 @@ class Gang:
             self._collect()
             now = time.monotonic()
             if now >= next_look or events.nudged or not self._is_active():
-                events.nudged = False
                 self._look()
-                hurry = self._agreement.under_way or not self._is_active()
-                next_look = now + max(0.02, pause_after(now - self._forked, 0.05 if hurry else 1))
+                pause = 0.05 if self._is_waiting() else pause_after(now - self._forked)
+                next_look = now + max(0.02, min(pause, self._lookout.pause()))
             if now >= self._stop_time:
                 self._stop(now)
             if now > self._stop_time + _GRACE + 5:  # Even SIGKILL has not ended what is left.
@@ -149,7 +165,9 @@ class Gang:
                 asked = self._board.asked_requeue(local)
                 child.ended(codes[child.pid], requeued=asked, stopped=self._stopped_at is not None)
             if child.failure:
+                self._kills.look()
                 self._stop_in(_WAIT_FOR_CAUSE if child.failure.kind == "peer" else 0)
+        self._signals.deliver(self._children)
         if time.monotonic() >= self._limit() and self._running():
             limit = show_seconds(self._platform.timeout_seconds or 0)
             self._fail(
@@ -169,10 +187,23 @@ class Gang:
         node = self._node
         if not self._is_active() and self._others_done:
             return
-        names = self._stage.names()
-        outer = names if self._stage == node.attempt else node.attempt.names()
+        nudged, node.events.nudged = node.events.nudged, False
+        names = self._lookout.names(at_once=nudged, waiting=self._is_waiting())
+        self._act_on(names, self._outer.names(at_once=nudged) if self._outer else names)
+        if self._hangs:
+            self._fail(self._hangs.check(self._signs()))
+        self._kills.look()
+        gpus = self._platform.n_gpus_per_node or 1
+        node.meter.tick(held={rank % gpus for rank in self._board.holding()})
+
+    def _act_on(self, names: list[str], outer: list[str]) -> None:
+        """Act on the `names` in the stage's folder, and on those in the attempt's `outer` one."""
+        node = self._node
         self._fail(node.abandoned())
-        if ABORT in names or node.called_off(outer):
+        if is_replaced(outer):  # The ranks get no time to save, since the next attempt may run.
+            self._cut_short = True
+            processes.kill_descendants()
+        if ABORT in names or is_called_off(outer):
             self._stop_in(0)
         if len(numbered(names, "done", ".json")) == self._platform.n_nodes - 1:
             self._others_done = True
@@ -180,10 +211,6 @@ class Gang:
         self._agreement.advance(names, wanted=near_limit or node.on_notice(outer))
         for request in set(stacks.requests(names)) - self._answered:
             self._answer(request)
-        if self._hangs:
-            self._fail(self._hangs.check(self._signs()))
-        gpus = self._platform.n_gpus_per_node or 1
-        node.meter.tick(held={rank % gpus for rank in self._board.holding()})
 
     def _answer(self, request: int) -> None:
         """Collect the ranks' stacks, and write them as this node's answer to a request."""
@@ -245,6 +272,7 @@ class Gang:
         processes.end_descendants()
         events.wait(0)
         events.close_pipes()
+        self._signals.close()
         with suppress(OSError):
             os.unlink(self._board.path)
         for child in self._children:

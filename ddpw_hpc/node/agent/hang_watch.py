@@ -7,11 +7,13 @@ from contextlib import suppress
 
 from ...spec.errors import StoreError
 from ...spec.units import show_seconds
+from ...store import records
 from ...store.folder import Attempt
 from ...store.schema import Count, Failure
 from ..common import stacks
 
 _WAIT_FOR_STACKS = 3.0
+_BLOCKED_AFTER = 5.0
 REQUEST = 0
 """The number under which a hang's stacks are asked for and kept."""
 
@@ -26,7 +28,8 @@ class HangWatch:
     def __init__(self, timeout: float, stage: Attempt, node: int, n_nodes: int) -> None:
         self._timeout, self._stage, self._node, self._n_nodes = timeout, stage, node, n_nodes
         self._signs = 0
-        self._changed = time.monotonic()
+        self._changed = self._checked = self._read = time.monotonic()
+        self._pulses = 0
         self._asked: float | None = None
 
     def check(self, own_signs: int) -> Failure | None:
@@ -35,6 +38,9 @@ class HangWatch:
         `own_signs` is any number that grows with this node's output and heartbeats.
         """
         now = time.monotonic()
+        if now - self._checked > _BLOCKED_AFTER:  # The file system held us up, and the ranks too.
+            self._changed = now
+        self._checked = now
         if self._node > 0:
             if own_signs != self._signs and now - self._changed > self._timeout / 10:
                 self._signs, self._changed = own_signs, now
@@ -43,10 +49,15 @@ class HangWatch:
             return None
         if self._asked is not None:
             return self._report(now - self._asked)
-        signs = own_signs + sum(r.count for r in self._stage.by_node("pulse", Count).values())
+        is_overdue = now - self._changed >= self._timeout
+        if self._n_nodes > 1 and (is_overdue or now - self._read > self._timeout / 10):
+            records.refresh(self._stage.path)
+            self._pulses = sum(r.count for r in self._stage.by_node("pulse", Count).values())
+            self._read = now
+        signs = own_signs + self._pulses
         if signs != self._signs:
             self._signs, self._changed = signs, now
-        elif now - self._changed >= self._timeout:
+        elif is_overdue:
             self._stage.mark(f"{stacks.REQUEST}-{REQUEST}")
             self._asked = now
         return None

@@ -6,12 +6,16 @@ import os
 import socket
 import sys
 from dataclasses import dataclass, field
+from typing import Any
 
-from ...lifecycle.markers import ABORT, NOTICE
+from ...lifecycle.markers import NOTICE
 from ...machine import processes, slurm_job
+from ...machine.memory import Cgroup, step_cgroup
 from ...machine.signals import Events
+from ...spec.platform import device_type
 from ...store.folder import Attempt, Launch
-from ...store.schema import Failure
+from ...store.schema import Begin, Done, Failure
+from ..common.signal_relay import Receiver
 from ..rank.rank_variables import Master
 from .usage import Meter
 
@@ -23,7 +27,10 @@ class Node:
     launch: Launch
     attempt: Attempt
     index: int
+    begin: Begin | None
     events: Events
+    relay: Receiver
+    cgroup: Cgroup | None
     meter: Meter
     guard: int
     """The process that started this agent."""
@@ -33,6 +40,17 @@ class Node:
     fresh: bool = False
     """Whether ranks get fresh interpreters."""
     secrets: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def here(
+        cls, launch: Launch, attempt: Attempt, index: int, events: Events, pipe: int | None
+    ) -> Node:
+        """Describe this process's node. Under Slurm, the guard relays signals through `pipe`."""
+        guard, relay, begin = os.getppid(), Receiver(events, pipe), attempt.begin()
+        cgroup = None if pipe is None else step_cgroup()
+        on_gpus, by_rss = device_type(launch.job.platform) == "cuda", begin and begin.limits_rss
+        meter = Meter(attempt, index, cgroup, on_gpus=on_gpus, by_rss=bool(by_rss))
+        return cls(launch, attempt, index, begin, events, relay, cgroup, meter, guard)
 
     @property
     def on_slurm(self) -> bool:
@@ -66,10 +84,10 @@ class Node:
             )
         return None
 
-    def called_off(self, names: list[str]) -> bool:
-        """Whether another process has ended the attempt, whose folder holds `names`."""
-        left = self.launch.names()
-        return ABORT in names or "end.json" in left or not left
+    def done(self, **fields: Any) -> Done:
+        """Return the record of this node's end, with these fields and its signals filled in."""
+        first = min(self.events.terminations, default=None)
+        return Done(processes.host(), signalled=first is not None, signalled_at=first, **fields)
 
     def on_notice(self, names: list[str]) -> bool:
         """Whether the notice is among the attempt's `names`, or a signal to end has come."""

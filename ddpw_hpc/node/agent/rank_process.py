@@ -41,6 +41,7 @@ class RankProcess:
         """When its task began, after the imports and the rendezvous."""
         self.failure: Failure | None = None
         self.code: int | None = None
+        self.ended_at: float | None = None
         self.dump = b""
         self._owes_result = job.manifest.kind in ("wrapper", "remote")
         self._mask = Mask(node.secrets.values())
@@ -99,7 +100,7 @@ class RankProcess:
         `requeued` says that it asked for a requeue, and `stopped` that the agent had asked it to
         end.
         """
-        self.code = code
+        self.code, self.ended_at = code, time.time()
         clean = code == 0 and not self._owes_result
         ours = stopped and (code >= 0 or -code in (signal.SIGTERM, signal.SIGKILL))
         if self.failure or clean or ours or (requeued and code >= 0):

@@ -78,13 +78,16 @@ class RayGang(Gang):
         """
         return time.monotonic_ns() if self._is_starting() else super()._signs()
 
-    def _look(self) -> None:
+    def _is_waiting(self) -> bool:
+        return super()._is_waiting() or self._is_starting()
+
+    def _act_on(self, names: list[str], outer: list[str]) -> None:
         try:
             if not self._is_over:
-                self._tend(self._stage.names())
+                self._tend(names)
         except DdpwError as error:
             self._fail(Failure("start", str(error), host=processes.host()))
-        super()._look()
+        super()._act_on(names, outer)
 
     def _tend(self, names: list[str]) -> None:
         """Check Ray's health, go on with its start, and notice when the task is over."""

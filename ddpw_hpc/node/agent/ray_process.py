@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ...machine import processes, slurm_job
 from ...machine.secrets import Mask
+from ...machine.signals import WARNINGS
 from ...spec.environment import RAY_TOKEN, without_outer_job
 from ...spec.errors import DdpwError
 from ...spec.units import GIB
@@ -116,7 +117,7 @@ class RayNode:
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 os.dup2(output[1], 1)
                 os.dup2(output[1], 2)
-                for number in (signal.SIGUSR1, signal.SIGUSR2):  # Warnings for the task.
+                for number in WARNINGS:
                     signal.signal(number, signal.SIG_IGN)
                 project_imports.use_snapshot(node.launch.job)
                 os.execve(line[0], line, self._environment(stage, trial, head))

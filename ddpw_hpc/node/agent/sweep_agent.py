@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...lifecycle import sweep_ends, verdict
-from ...lifecycle.markers import ABORT
-from ...machine import processes
+from ...lifecycle.markers import ABORT, is_called_off
+from ...machine import slurm_commands
 from ...store import records
 from ...store.folder import Attempt, numbered
 from ...store.schema import Done, End, Try, Turn
@@ -35,6 +35,7 @@ class SweepAgent(Agent):
 
     def work(self) -> Done:
         self.trials = Trials(self.job, self.node.launch.number)
+        self._has_rivals = False
         return self._lead() if self.node.index == 0 else self._follow()
 
     def outputs(self) -> Path:
@@ -44,13 +45,13 @@ class SweepAgent(Agent):
         """Run each try that the first node announces, until it announces that none is left."""
         for number in range(1 << 62):
             name = f"turn-{number}.json"
-            self.wait_until(lambda: name in self.attempt.names())  # noqa: B023
+            self.wait_until(lambda names: name in names)  # noqa: B023
             turn = self.attempt.read(name, Turn)
             if turn is None or turn.trial is None:
                 break
             stage = self.trials.stage(turn.trial, turn.number)
             stage.write(f"done-{self.node.index}", self.run_gang(stage, turn.trial))
-        return Done(processes.host(), signalled=bool(self.node.events.terminations))
+        return self.node.done()
 
     def _announce(self, number: int, turn: Turn) -> None:
         if self.platform.n_nodes > 1:
@@ -59,17 +60,18 @@ class SweepAgent(Agent):
 
     def _lead(self) -> Done:
         """Claim and run trials until none is due, or until this attempt should take no more."""
-        begin, plan = self.attempt.begin(), self.job.manifest.sweep
+        begin, plan = self.node.begin, self.job.manifest.sweep
         deadline = (begin and begin.deadline) or math.inf
-        turns, longest, result = 0, 0.0, Done(processes.host())
+        turns, longest, result = 0, 0.0, None
         for trial, previous in self._due():
-            self.wait_until(lambda: True)
+            names = self.check_in()
             fits = time.time() + _SAFETY * longest < deadline and bool(plan and plan.pack)
-            if self.node.on_notice(self.attempt.names()) or (turns and not fits):
-                result = dataclasses.replace(result, requeue=True)
+            if self.node.on_notice(names) or (turns and not fits):
+                result = self.node.done(requeue=True)
                 break
             claim = self._claim_for(previous, alone=turns == 0)
             if not self.trials.claim(trial, claim):
+                self._has_rivals = True
                 continue
             if turns == 0:
                 self.attempt.mark(sweep_ends.WORKED)
@@ -80,11 +82,12 @@ class SweepAgent(Agent):
                 break
             self.node.meter.tick()
         self._announce(turns, Turn(None))
+        result = result or self.node.done()
         if not result.stopped and (end := sweep_ends.finished(self.node.launch)):
             self.keep_created_files()
             self.node.meter.write()
             self.node.launch.conclude(end)
-        return dataclasses.replace(result, signalled=bool(self.node.events.terminations))
+        return result
 
     def _due(self) -> Iterator[tuple[int, Try | None]]:
         """Yield each trial that is due, with its latest try, until none is left.
@@ -94,9 +97,13 @@ class SweepAgent(Agent):
         found = True
         while found:
             found = False
-            for trial, record in self.trials.incomplete():
-                if self.trials.is_due(record):
-                    found = True
+            begun: set[int] = set()
+            for trial, record in self.trials.due():
+                found = True
+                # One listing costs less than a lost race for each trial that others have taken.
+                if self._has_rivals and not record and trial not in begun:
+                    begun = self.trials.begun_beside(trial)
+                if record or trial not in begun:
                     yield trial, record
 
     def _claim_for(self, previous: Try | None, *, alone: bool) -> Try:
@@ -119,20 +126,20 @@ class SweepAgent(Agent):
         """
         stage, others = self.trials.stage(trial, claim.number), self.platform.n_nodes - 1
         checkpoints = rank_variables.checkpoint_dir(self.job, trial)
-        with records.writing(stage.path):
-            stage.output.mkdir(parents=True)
-            checkpoints.mkdir(exist_ok=True)
+        for folder in (stage.path, stage.output, checkpoints):
+            records.make_folder(folder)
         self._announce(turn, Turn(trial, claim.number))
         done = {0: self.run_gang(stage, trial)}
         if others:
-            self.wait_until(lambda: len(numbered(stage.names(), "done", ".json")) == others)
+            self.wait_until(lambda n: len(numbered(n, "done", ".json")) == others, stage=stage)
             done |= stage.done()
         end = verdict.judge(verdict.Evidence(self.platform, done))
         if self._was_interrupted(end, done):
-            return dataclasses.replace(done[0], stopped=True)
+            caught = max(node.caught for node in done.values())
+            return dataclasses.replace(done[0], stopped=True, caught=caught)
         inline = self._small_results(stage) if end.reason == "completed" else {}
         # Exceeding timeout_seconds is the trial's own failure, even if it shared the allocation.
-        own = dataclasses.replace(claim, alone=True)
+        own = dataclasses.replace(claim, alone=True, remarks=verdict.remarks(end, done.values()))
         sweep_ends.close_try(self.node.launch, trial, own, end, inline)
         self._tidy(stage, inline, checkpoints)
         return None
@@ -140,17 +147,25 @@ class SweepAgent(Agent):
     def _was_interrupted(self, end: End, done: dict[int, Done]) -> bool:
         """Whether a try ended because its worker was being ended, and not by its own doing."""
         signalled = any(node.signalled for node in done.values())
+        caught = any(node.caught for node in done.values())
         if end.reason not in ("completed", "requeued"):
+            # A site may announce a preemption with the user's own signal, which can kill a rank.
             return (
                 signalled
                 or bool(self.node.abandoned())
-                or self.node.called_off(self.attempt.names())
+                or is_called_off(self.attempt.names())
+                or bool(self.node.relay.has_heard and self._outside_cause())
             )
-        if not signalled:
+        if not (signalled or caught):
             return False
-        # A trial that returned early because of a cancel has not completed.
-        cause = verdict.gather(self.job, self.run, self.attempt).interruption
-        return cause is not None and cause.kind == "cancelled"
+        cause = self._outside_cause()
+        return cause in ("cancelled", "requeued") or (caught and cause is not None)
+
+    def _outside_cause(self) -> str | None:
+        """Return what Slurm is doing to this worker, as the kind of a Failure, or None."""
+        standing = slurm_commands.standing() if self.node.on_slurm else None
+        recorded = verdict.gather(self.job, self.run, self.attempt).interruption
+        return recorded.kind if recorded else standing.cause if standing else None
 
     def _small_results(self, stage: Attempt) -> dict[str, str]:
         paths = {rank: stage.result(rank) for rank in numbered(stage.names(), "result", ".pkl")}

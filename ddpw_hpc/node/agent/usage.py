@@ -10,12 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...machine import gpu_telemetry, processes
+from ...machine.memory import Cgroup, proportional_size
 from ...spec.errors import StoreError
 from ...store import metrics
 from ...store.folder import Attempt
 from ...store.schema import Usage
 
 _PAGE, _TICKS = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _WRITE_EVERY = 30.0
 _SHORTEST_CHARTED = 10.0
 
@@ -27,6 +29,7 @@ class _History:
         self._path, self._unwritten = path, b""
         self._seconds, self._cpu = 0.0, cpu
         self._samples: list[dict[str, float]] = []
+        self._file: int | None = None
 
     def add(self, seconds: float, cpu: float, sample: dict[str, float]) -> None:
         self._samples.append(sample)
@@ -39,15 +42,29 @@ class _History:
         self._unwritten += metrics.encode(round(seconds, 1), time.time(), values)
         self._seconds, self._cpu, self._samples = seconds, cpu, []
         if seconds >= _SHORTEST_CHARTED:
-            lines, self._unwritten = self._unwritten, b""
-            with suppress(OSError), open(self._path, "ab") as file:
-                file.write(lines)
+            self._append()
+
+    def _append(self) -> None:
+        """Write the new points. The file stays open, because each opening costs the file server."""
+        try:
+            self._file = self._file or os.open(self._path, _APPEND, 0o666)
+            os.write(self._file, self._unwritten)
+            self._unwritten = b""
+        except OSError:  # The points are kept for the next try, with a new handle.
+            with suppress(OSError):
+                if self._file:
+                    os.close(self._file)
+            self._file = None
 
 
 class Meter:
     """The sampler that records one node's use of CPUs, memory and GPUs during an attempt."""
 
-    def __init__(self, attempt: Attempt, node: int, *, on_gpus: bool) -> None:
+    def __init__(
+        self, attempt: Attempt, node: int, cgroup: Cgroup | None, *, on_gpus: bool, by_rss: bool
+    ) -> None:
+        """Measure memory as the sum of RSS if `by_rss`, else in the cgroup, and else as PSS."""
+        self._cgroup, self._by_rss = None if by_rss else cgroup, by_rss
         self._attempt, self._node, self._on_gpus = attempt, node, on_gpus
         self._start = time.monotonic()
         self._next_sample = self._next_write = self._start + 0.5
@@ -71,7 +88,8 @@ class Meter:
             self.write()
 
     def _sample(self, held: Collection[int]) -> None:
-        cpu, memory = _totals()
+        cpu, memory = _totals(shared_once=not (self._by_rss or self._cgroup))
+        memory = self._cgroup.used() if self._cgroup else memory
         self._cpu, self._peak = max(self._cpu, cpu), max(self._peak, memory)
         earlier, fullest = len(self._gpu_loads), 0
         for index, gpu in enumerate(gpu_telemetry.readings() if self._on_gpus else ()):
@@ -91,6 +109,8 @@ class Meter:
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
         own = resource.getrusage(resource.RUSAGE_SELF)
         largest = max(ended.ru_maxrss, own.ru_maxrss) * (1024 if processes.HAS_PROC else 1)
+        if self._cgroup:  # A resident size includes libraries that the cgroup is not charged for.
+            largest = min(largest, self._cgroup.most_used() or 0)
         loads = self._gpu_loads
         usage = Usage(
             seconds=time.monotonic() - self._start,
@@ -105,13 +125,16 @@ class Meter:
             self._attempt.write(f"usage-{self._node}", usage)
 
 
-def _totals() -> tuple[float, int]:
-    """Return the CPU seconds and resident bytes of this process and all its descendants."""
+def _totals(*, shared_once: bool) -> tuple[float, int]:
+    """Return the CPU seconds and resident bytes of this process and all its descendants.
+
+    With `shared_once`, memory that they share is not counted for each of them.
+    """
     cpu, memory = 0.0, 0
     for pid in (os.getpid(), *processes.descendants()):
         if fields := processes.stat(pid):
             cpu += sum(map(int, fields[11:15])) / _TICKS
-            memory += int(fields[21]) * _PAGE
+            memory += (shared_once and proportional_size(pid)) or int(fields[21]) * _PAGE
         elif not processes.HAS_PROC:
             with suppress(Exception):  # No psutil, or the process has gone.
                 import psutil

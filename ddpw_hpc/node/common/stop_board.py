@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _GATE, _STOP_AT, _HALT = 0, 1, 2
-_CALLS, _BEATS, _REQUEUE, _HOLDING = 0, 1, 2, 3
+_CALLS, _BEATS, _REQUEUE, _HOLDING, _CALLER, _UNHEARD = range(6)
 _WORDS = 8  # One cache line for the agent and one for each rank.
 
 
@@ -57,6 +57,8 @@ class Board:
         """Count this call, and return whether to stop. At a closed gate, wait for the agreement."""
         words, slot = self._words, _WORDS * (local_rank + 1) + _CALLS
         words[slot] = call = words[slot] + 1
+        if call == 1:
+            words[slot - _CALLS + _CALLER] = os.getpid()
         if not words[_GATE]:
             return False
         while not words[_STOP_AT]:
@@ -71,6 +73,9 @@ class Board:
 
     def set_holding(self, local_rank: int, is_holding: bool) -> None:
         self._words[_WORDS * (local_rank + 1) + _HOLDING] = is_holding
+
+    def note_unheard(self, local_rank: int) -> None:
+        self._words[_WORDS * (local_rank + 1) + _UNHEARD] = time.time_ns()
 
     def is_halting(self) -> bool:
         return bool(self._words[_HALT])
@@ -93,6 +98,18 @@ class Board:
 
     def stop_at(self, call: int) -> None:
         self._words[_STOP_AT] = call
+
+    def has_said_stop(self) -> bool:
+        """Whether `should_stop()` has returned true to a rank on this node."""
+        return 0 < self._words[_STOP_AT] <= self.calls()
+
+    def caller(self, local_rank: int) -> int:
+        """Return the id of the process that calls `should_stop()` for a rank, or 0 if none does."""
+        return self._column(_CALLER)[local_rank]
+
+    def unheard_at(self, local_rank: int) -> float:
+        """Return when our own handler last kept a SIGTERM from a rank's task, or 0."""
+        return self._column(_UNHEARD)[local_rank] / 1e9
 
     def holding(self) -> list[int]:
         """Return the local ranks whose GPUs are under keep-alive."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...machine import slurm_job
 from ...spec.messages import warn
-from ..common import project_imports
+from ..common import grace, project_imports
 from ..common.stop_board import Board
 
 
@@ -41,3 +41,5 @@ def _note_termination(connector: Any, number: int, frame: FrameType | None) -> N
     board = Board(os.environ["DDPW_BOARD"])
     if board.is_halting() or not board.calls() or not slurm_job.in_step():
         connector.received_sigterm = True
+    else:
+        grace.note_unheard()

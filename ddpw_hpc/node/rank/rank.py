@@ -20,9 +20,8 @@ from ...machine import processes
 from ...spec.platform import given_fields
 from ...store.folder import Attempt, Launch
 from .. import payload
-from ..common import project_imports, steps
+from ..common import grace, project_imports, steps
 from ..common.stacks import STACK_SIGNAL
-from ..context import Requeue, outlast_warning
 from ..frameworks import lightning
 from . import placeholders, seeds, shutdown, task_call
 
@@ -75,7 +74,7 @@ class _Rank:
         code, inherited = 0, len(sys.modules)
         try:
             self._run()
-        except Requeue:
+        except failures.Requeue:
             pass  # The request for a requeue is already on the board.
         except BaseException as error:
             if not failures.is_clean_exit(error):
@@ -110,7 +109,10 @@ class _Rank:
             self._become_command()
         faulthandler.enable(self.assignment.dumps)
         faulthandler.register(STACK_SIGNAL, self.assignment.dumps)
-        outlast_warning()
+        grace.outlast_warning()
+        grace.spare_loader_workers()
+        if "ddpw_hpc.node.context" in sys.modules:  # The agent has imported it for the task.
+            grace.spare_children()
         lightning.share_signals()
         seeds.reseed_from_system()
         sys.argv = self._argv()
@@ -185,6 +187,8 @@ class _Rank:
             if not failures.is_clean_exit(error):
                 raise
             value = None
+        if os.getpid() != self.pid:
+            return  # A child that the task forked has returned too, but it is not the rank.
         task_call.store_result(self.stage, rank, value)
         if rank == 0 and call.upon_finish:
             call.upon_finish()

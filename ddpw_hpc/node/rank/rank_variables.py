@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...spec import tracking
 from ...spec.platform import comm_backend, device_type
+from ...spec.warning_signal import warning_signal
 from ...store.folder import Attempt, JobFolder
 from ..frameworks import variables
 
@@ -34,6 +35,7 @@ def for_rank(
     node, local_rank = divmod(rank, platform.n_procs_per_node)
     kind = device_type(platform)
     attempts = platform.retry.max_attempts if platform.retry else 1
+    warns = warning_signal(platform)
     values = {
         "RANK": rank,
         "LOCAL_RANK": local_rank,
@@ -49,7 +51,8 @@ def for_rank(
         "MASTER_PORT": master.port,
         "TORCHELASTIC_RESTART_COUNT": stage.number,
         "TORCHELASTIC_MAX_RESTARTS": attempts - 1,
-        "TORCHELASTIC_RUN_ID": job.id,
+        # Lightning handles Slurm's warning signal only if this does not make it expect torchrun.
+        "TORCHELASTIC_RUN_ID": None if warns and job.kind.in_scheduler else job.id,
         "TORCHELASTIC_USE_AGENT_STORE": master.store,
         "TORCHELASTIC_ERROR_FILE": stage.path / f"torchelastic-error-{rank}.json",
         "TORCH_NCCL_ASYNC_ERROR_HANDLING": os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1),

@@ -115,8 +115,10 @@ def _process_group(platform: Platform, rank: int, file: Path) -> Iterator[Any]:
         and os.environ["TORCHELASTIC_USE_AGENT_STORE"] != "True"
     ):
         dist.barrier()  # Rank 0 hosts the TCPStore, and must stay while others still need it.
+    rank_process = os.getpid()
     yield group
-    leave_process_group()
+    if os.getpid() == rank_process:  # In a child that the task forked, this would hang.
+        leave_process_group()
 
 
 def leave_process_group() -> None:

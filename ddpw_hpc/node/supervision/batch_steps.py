@@ -11,7 +11,9 @@ import time
 from ...lifecycle import attempts, verdict
 from ...machine import slurm_commands, slurm_job
 from ...machine.exits import EXIT_REQUEUE
+from ...machine.signals import FOR_THE_TASK
 from ...spec.messages import say
+from ...store import records
 from ...store.folder import Attempt, Launch, Run
 from ...store.schema import Begin, Handle
 
@@ -24,6 +26,8 @@ def begin(launch: Launch) -> int:
     if (first := launch.adopt(Handle(own, slurm_job.cluster())).slurm_id) != own:
         say(f"this job was also submitted as {first}, which runs it.")
         return 0
+    for folder in {launch.path, run.path}:  # An earlier attempt may have run on this node.
+        records.refresh(folder)
     end = launch.end() or run.end()
     if not end and (last := run.last_attempt()):  # Slurm has requeued the job.
         end = attempts.close(launch, run, last)
@@ -31,21 +35,30 @@ def begin(launch: Launch) -> int:
         end = launch.conclude(broken)
     if end:
         return end.exit_code
+    attempts.outwait_earlier(launch, run)
     now, standing = time.time(), slurm_commands.standing()
     asked = platform.timeout_min and now + platform.timeout_min * 60
     deadline = (standing and standing.deadline) or asked or None
-    offset = run.log.stat().st_size if run.log.exists() else 0
-    record = Begin(now, deadline, slurm_job.restarts(), offset, slurm_commands.host_names())
+    hosts, supervision = slurm_commands.host_names(), slurm_commands.supervision()
+    record = Begin(now, deadline, slurm_job.restarts(), run.log_size(), hosts, *supervision)
     sys.stdout.buffer.write(os.fsencode(attempts.open_next(launch, run, record).path))
     return 0
 
 
 def finish(launch: Launch, run: Run, attempt: Attempt, status: int) -> int:
     """Record the attempt's end, and requeue the job if another is due."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in FOR_THE_TASK:
+        signal.signal(number, signal.SIG_IGN)
     platform = launch.job.platform
-    quiet = verdict.undisturbed(verdict.gather(launch.job, run, attempt, status))
-    standing = None if quiet or launch.end() else slurm_commands.standing()
+
+    def is_latest() -> bool:
+        records.refresh(run.path)
+        return run.last_attempt() == attempt
+
+    # Slurm is asked even after a success, because the task may have had itself requeued.
+    standing = None if launch.end() else slurm_commands.standing()
+    if not is_latest():  # Slurm took this node for lost, and the job has gone on elsewhere.
+        return EXIT_REQUEUE
     cause = standing and standing.cause
     reported = verdict.interruption(cause, platform) if cause else None
     end = attempts.close(launch, run, attempt, status, reported)
@@ -56,7 +69,7 @@ def finish(launch: Launch, run: Run, attempt: Attempt, status: int) -> int:
         if (array := slurm_job.array_id()) and launch.end():
             slurm_commands.cancel("--state=PENDING", array)  # No work is left for these.
         return end.exit_code
-    refusal = None if requeued else slurm_commands.requeue()
+    refusal = None if requeued else slurm_commands.requeue(is_latest)
     if refusal and (last := attempt.end()):
         note = f"Slurm would not requeue it ({refusal}). `ddpw retry {launch.job.id}` continues it."
         return run.conclude(dataclasses.replace(last, note=note)).exit_code

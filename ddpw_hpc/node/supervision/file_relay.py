@@ -23,7 +23,7 @@ from ...store.folder import Attempt
 
 _SHARED = re.compile(
     r"(node|done|calls|pulse|ray)-\d+\.json|stack[\w-]*(\.json)?|interruption\.json"
-    r"|abort|notice|ray-over"
+    r"|calls-all\.json|abort|notice|ray-over"
 )
 _BEAT, _SILENCE = 2.0, 30.0
 _LONGEST_LINE = 1 << 26

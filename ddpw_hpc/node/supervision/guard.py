@@ -10,18 +10,22 @@ import dataclasses
 import math
 import signal
 import time
-from contextlib import suppress
 
-from ...lifecycle.markers import ABORT, NOTICE, notice_period
+from ...lifecycle.failures import with_memory_kills
+from ...lifecycle.markers import ABORT, DISK_FULL, NOTICE, is_called_off, notice_period
 from ...machine import processes
+from ...machine.exits import EXIT_DISK_FULL, status_for
+from ...machine.memory import Kills
 from ...machine.signals import NUDGE, Events
 from ...spec.errors import StoreError
 from ...store.folder import Attempt, Launch
+from ...store.outages import OutageError
 from ...store.schema import Done, Failure
 from ..common import stop_board
 
 _AGENT_GRACE = 8.0
-_LOOK_EVERY = 2.0
+LOOK_EVERY = 5.0
+"""The seconds between two looks at the job folder by a process above the agent."""
 
 
 class Guard:
@@ -35,21 +39,31 @@ class Guard:
         self.deadline = (begin and begin.deadline) or math.inf
         length = self.deadline - (begin.time if begin else 0)
         self.notice = notice_period(launch.job.platform.stop_notice, length)
+        self.kills = Kills(None)
         self._noticed = False
-        self._next_look = time.time() + _LOOK_EVERY
+        self._next_look = time.time() + LOOK_EVERY
         self._abort_at = self._kill_at = math.inf
 
     def tick(self) -> None:
         """Do what is particular to a target. `watch` calls this at least five times a second."""
+
+    def look(self) -> None:
+        """Look at the job folder. An agent that is stuck cannot see the abort by itself."""
+        if is_called_off(self.attempt.names()):
+            self._kill_at = min(self._kill_at, time.time() + _AGENT_GRACE)
 
     def watch(self) -> int:
         """Watch until the last agent has ended. Return 0 if each one's end is on record."""
         status, nodes = 0, list(self.agents.values())
         while self.agents:
             self.events.wait(0.2)
-            with suppress(StoreError):  # A full disk must not end the watch.
+            try:
                 self.tick()
                 self._keep_time()
+            except OutageError:
+                self.kill_agents()
+            except StoreError:
+                pass  # A full disk must not end the watch.
             for pid, code in processes.reap()[0].items():
                 if pid in self.agents:
                     status = self._ended(pid, code) or status
@@ -64,10 +78,9 @@ class Guard:
     def _keep_time(self) -> None:
         """Give the notice, write the abort or kill the agents, whichever is due."""
         now = time.time()
-        if now >= self._next_look:  # An agent that is stuck cannot see the abort by itself.
-            self._next_look = now + _LOOK_EVERY
-            if ABORT in self.attempt.names():
-                self._kill_at = min(self._kill_at, now + _AGENT_GRACE)
+        if now >= self._next_look:
+            self._next_look = now + LOOK_EVERY
+            self.look()
         if now >= self._kill_at:
             self.kill_agents()
         if now >= self.deadline - self.notice:
@@ -104,22 +117,35 @@ class Guard:
         Return 0 if the node's end is on record, and otherwise the status to exit with.
         """
         index = self.agents.pop(pid)
-        if code == 0 and f"done-{index}.json" in self.attempt.names():
-            return 0
-        stop_board.remove_boards_of(pid)
-        self.abort_in(0)
-        host = processes.host()
         try:
+            has_record = f"done-{index}.json" in self.attempt.names()
+            if code == 0 and has_record:
+                return 0
+            stop_board.remove_boards_of(pid)
+            self.abort_in(0)
+            if code == EXIT_DISK_FULL:
+                self.attempt.mark(DISK_FULL)
             self.attempt.mark(ABORT)
             if code >= 0:  # The agent could not start, or has said why in the batch log.
                 return code or 1
-            message = f"The agent on {host} was killed by {processes.signal_name(-code)}."
-            failure = Failure("killed", message, host=host, exit_code=128 - code)
-            ours = time.time() >= self._kill_at
-            if f"done-{index}.json" not in self.attempt.names():
-                self.attempt.write(
-                    f"done-{index}", Done(host, [] if ours else [failure], stopped=True)
-                )
-        except StoreError:
-            return code if code > 0 else 1
+            if not has_record:
+                self.attempt.write(f"done-{index}", self._in_place_of_agent(-code))
+        except StoreError as error:
+            stop_board.remove_boards_of(pid)
+            return code if code > 0 else status_for(error)
         return 0
+
+    def _in_place_of_agent(self, killed_by: int) -> Done:
+        """Return the record of a node whose agent was killed."""
+        host, signals = processes.host(), self.events.terminations
+        self.kills.look()
+        message = f"The agent on {host} was killed by {processes.signal_name(killed_by)}."
+        failure = Failure("killed", message, host=host, exit_code=128 + killed_by)
+        is_ours = time.time() >= self._kill_at
+        return Done(
+            host,
+            [] if is_ours else [with_memory_kills(failure, self.kills)],
+            stopped=True,
+            signalled_at=signals[0] if signals else None,
+            memory_kills=self.kills.count,
+        )

@@ -19,7 +19,7 @@ from ...store import records
 from ...store.folder import Attempt, Launch, Run
 from ...store.schema import Begin, End, Failure, Handle, Note, cancelled
 from ..common import steps
-from .guard import Guard
+from .guard import LOOK_EVERY, Guard
 
 WAITING = "waiting.json"
 
@@ -50,6 +50,8 @@ class Supervisor:
         self.gpus: list[str] | None = None
         """The GPUs that this job has locked, if it runs on a plain host."""
         self.ray_token = os.urandom(32).hex()
+        self._end: End | None = None
+        self._next_look = 0.0
 
     def called_off(self) -> End | None:
         """Return the launch's end, or None if it is to go on.
@@ -67,8 +69,16 @@ class Supervisor:
                 End("worker_lost", Failure("killed", "The sweep's supervisor was killed."))
             )
         else:
-            return self.launch.end()
-        return self.launch.end() or self.launch.conclude(cancelled(why))
+            return self._recorded_end()
+        self._end = self._end or self.launch.conclude(cancelled(why))
+        return self._end
+
+    def _recorded_end(self) -> End | None:
+        """Return the launch's end. A cancel on this host nudges us, so we need not look often."""
+        if not self._end and (self.events.nudged or time.monotonic() >= self._next_look):
+            self.events.nudged, self._next_look = False, time.monotonic() + LOOK_EVERY
+            self._end = self.launch.end()
+        return self._end
 
     def wait_for_parents(self) -> End | None:
         """Wait for the jobs that this one runs after. Return its end if it is not to run."""
@@ -163,11 +173,11 @@ class Supervisor:
         standing = slurm_commands.standing() if held else None
         held_until = (standing and standing.deadline) or math.inf
         deadline = min(held_until, now + (self.platform.timeout_min or math.inf) * 60)
-        offset = run.log.stat().st_size if run.log.exists() else 0
+        supervision = slurm_commands.supervision() if held else (False, False)
         hosts = slurm_commands.host_names() if held else []
-        return Begin(
-            now, deadline if deadline < math.inf else None, slurm_job.restarts(), offset, hosts
-        ), held_until
+        until = deadline if deadline < math.inf else None
+        begin = Begin(now, until, slurm_job.restarts(), run.log_size(), hosts, *supervision)
+        return begin, held_until
 
     def _node_variables(self) -> list[dict[str, str]]:
         """Return the variables of each agent to start, which show it only its own GPUs."""

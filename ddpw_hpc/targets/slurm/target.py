@@ -11,13 +11,14 @@ from typing import Any
 
 from ...lifecycle import attempts, retries, sweep_ends, verdict
 from ...machine import processes
-from ...machine.exits import EXIT_DISK_FULL
 from ...spec.errors import DdpwError, UnschedulableError
 from ...spec.messages import say, warn
 from ...spec.platform import Platform, device_type
 from ...spec.site import SLURM, Site
 from ...spec.states import State
+from ...store import records
 from ...store.folder import Launch, numbered
+from ...store.outages import patiently
 from ...store.schema import End, Failure, Handle, Manifest
 from ...store.trials import Trials
 from .. import scripts
@@ -30,6 +31,8 @@ from .states import Row
 _LEAST_INTERVAL, _LONGEST_INTERVAL = 5.0, 60.0
 _FRESH = 1.0
 _CLOCK_SLACK = 2.0
+_YOUNG = 300.0
+_TIME_TO_FINISH = 5.0
 _DEFAULT_PARALLELISM = 16
 _SUBMIT_LIMIT = re.compile(r"(Max|Grp)Submit|MaxJobCount")
 
@@ -130,6 +133,7 @@ class Slurm(BatchTarget):
         if end := _plain_success(launch):
             return Report.of(end)
         handle, age = launch.handle(), time.time() - launch.submission.created
+        looked = time.time()
         interval = _FRESH if fresh else min(max(age / 20, _LEAST_INTERVAL), _LONGEST_INTERVAL)
         interval = max(interval, launch.job.manifest.site.poll_interval)
         news = max(handle.time, Trials(launch.job, launch.number).last_change()) if handle else 0
@@ -145,9 +149,13 @@ class Slurm(BatchTarget):
             end = never_arrived(launch)
             return Report.of(end) if end else Report(State.PENDING, "It is being submitted.")
         rows = [row for row in answer.rows if row.id == handle.slurm_id]
+        if not rows and answer.asked < looked and age < _YOUNG:
+            # The answer may be older than the job, which another host's clock has dated.
+            answer = queue.jobs(handle.cluster, max_age=0)
+            rows = [row for row in answer.rows if row.id == handle.slurm_id]
         if live := [row for row in rows if not row.is_final]:
             return _live(launch, live, answer.asked)
-        if not rows and answer.asked < handle.time + _CLOCK_SLACK:
+        if not rows and (answer.error or answer.asked < handle.time + _CLOCK_SLACK):
             return Report(state_by_folder(launch))
         # squeue comes first: sacct shows NODE_FAIL for a job that is already pending again.
         rows = rows or queue.history(handle.cluster, handle.slurm_id or "")
@@ -194,12 +202,14 @@ def dependencies(launch: Launch) -> list[str]:
 def _plain_success(launch: Launch) -> End | None:
     """Record and return the end of an attempt that all nodes finished undisturbed, or else None.
 
-    This does not wait for srun, which cannot return while the controller is down.
+    The batch script gets a few seconds to do so itself, because it can ask Slurm whether the task
+    had itself requeued. But srun cannot return while the controller is down.
     """
     attempt, platform = launch.last_attempt(), launch.job.platform
     if attempt and len(numbered(attempt.names(), "done", ".json")) == platform.n_nodes:
-        evidence = verdict.gather(launch.job, launch, attempt)
-        if verdict.undisturbed(evidence):
+        last = patiently((attempt.path / "done-0.json").stat, attempt.path).st_mtime
+        is_overdue = abs(time.time() - last) > _TIME_TO_FINISH
+        if is_overdue and verdict.undisturbed(verdict.gather(launch.job, launch, attempt)):
             return attempts.close(launch, launch, attempt)
     return None
 
@@ -217,8 +227,9 @@ def _live(launch: Launch, rows: list[Row], asked: float) -> Report:
 
 def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
     """Return the end of a job that Slurm has finished with, but that recorded no end of its own."""
-    if broken := attempts.broken_chain(launch):
-        return broken
+    records.refresh(launch.path)
+    if end := launch.end() or attempts.broken_chain(launch):
+        return end
     platform, last = launch.job.platform, launch.last_attempt()
     kind = states.FINAL.get(row.state) if row else None
     reported = verdict.interruption(kind, platform) if kind else None
@@ -241,8 +252,8 @@ def _settle(launch: Launch, handle: Handle, row: Row | None) -> End:
 
 
 def _never_began(launch: Launch, handle: Handle, row: Row | None) -> Failure:
-    if row and row.exit_code == EXIT_DISK_FULL:
-        return verdict.disk_full()
+    if row and (failure := verdict.unwritable(row.exit_code)):
+        return failure
     run = launch.worker(0) if launch.job.manifest.sweep else launch
     if run.log.name in launch.names():
         message = "The batch script ended before it could start the job."
