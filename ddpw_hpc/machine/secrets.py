@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import os
 import re
 from base64 import b64decode
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..spec.errors import PlatformError
 from ..store.schema import Failure
 from . import processes
+from .secret_forms import SHORTEST_PART, forms_of
 
 MASK = b"***"
 
@@ -37,27 +41,66 @@ def resolve(references: Mapping[str, str], cwd: str) -> dict[str, str]:
     return values
 
 
-class Mask:
-    """A filter that replaces secrets in a stream, also where one is split between two writes."""
+def _any_of(forms: list[bytes]) -> bytes:
+    """Return a pattern that matches the longest of these sorted, distinct forms.
+
+    Forms share the pattern for the bytes that they start with, so hundreds cost no more than a few.
+    """
+    common = os.path.commonprefix(forms) or b""  # noqa: RUF071
+    rests = [form[len(common) :] for form in forms if form != common]
+    if not rests:
+        return re.escape(common)
+    branches = (_any_of(list(alike)) for _, alike in itertools.groupby(rests, lambda rest: rest[0]))
+    optional = b"?" if len(rests) < len(forms) else b""
+    return b"%s(?:%s)%s" % (re.escape(common), b"|".join(branches), optional)
+
+
+class _Forms:
+    """All forms of some secrets, arranged for searching."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        forms = set()
-        for value in values:
-            # Mask it as printed, as repr() shows it, and line by line if it has several lines.
-            lines = [line for line in value.splitlines() if len(line) >= 8]
-            forms |= {os.fsencode(form) for form in (value, repr(value)[1:-1], *lines) if form}
-        self._forms = sorted(forms, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._forms))) if forms else None
+        self._sorted = sorted(set().union(*map(forms_of, values)))
+        self.pattern = re.compile(_any_of(self._sorted))
+        self._longest = {form[:1]: len(form) for form in sorted(self._sorted, key=len)}
+        """The length of the longest form that starts with each byte."""
+
+    def unfinished_from(self, data: bytes) -> int:
+        """Return where the end of `data` may be the start of a secret, or else its length."""
+        cut = len(data)
+        for first, longest in self._longest.items():
+            start = max(len(data) - longest, -1)
+            while (start := data.find(first, start + 1, cut)) >= 0:
+                tail = data[start:]
+                after = bisect_right(self._sorted, tail)
+                if after < len(self._sorted) and self._sorted[after].startswith(tail):
+                    cut = start
+        return cut
+
+
+# An agent masks the same secrets for every rank and trial.
+_arranged = functools.lru_cache(maxsize=4)(_Forms)
+
+
+class Mask:
+    """A filter that replaces secrets in a stream, also where one is escaped or split in two."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        secrets = frozenset(filter(None, values))
+        self._forms = _arranged(secrets) if secrets else None
         self._held = b""
 
     def text(self, text: str) -> str:
-        if not self._pattern:
+        """Return the text with secrets masked, including one that a length limit has cut short."""
+        if not self._forms:
             return text
-        return self._pattern.sub(MASK, text.encode(errors="replace")).decode(errors="replace")
+        data = self._forms.pattern.sub(MASK, text.encode(errors="replace"))
+        cut = self._forms.unfinished_from(data)
+        data = data[:cut] + MASK if len(data) - cut >= SHORTEST_PART else data
+        return data.decode(errors="replace")
 
     def failure(self, failure: Failure) -> Failure:
         """Return the failure with secrets masked, and without its exception if that holds one."""
-        leaks = self._pattern and self._pattern.search(b64decode(failure.exception or ""))
+        leaks = self._forms and self._forms.pattern.search(b64decode(failure.exception or ""))
         return dataclasses.replace(
             failure,
             message=self.text(failure.message),
@@ -70,21 +113,19 @@ class Mask:
 
         The last bytes are held back if they may be the start of a secret.
         """
-        if not self._pattern:
+        if not self._forms:
             return data
         data = self._held + data
-        cut = len(data)
-        for start in range(max(0, len(data) - len(self._forms[0]) + 1), len(data)):
-            tail = data[start:]
-            if any(form.startswith(tail) and form != tail for form in self._forms):
-                cut = start
+        cut, done, pieces = self._forms.unfinished_from(data), 0, []
+        for match in self._forms.pattern.finditer(data):
+            if match.end() > cut:
+                cut = min(cut, match.start())
                 break
-        for match in self._pattern.finditer(data):
-            if match.start() < cut < match.end():
-                cut = match.start()
+            pieces += [data[done : match.start()], MASK]
+            done = match.end()
         self._held = data[cut:]
-        return self._pattern.sub(MASK, data[:cut])
+        return b"".join([*pieces, data[done:cut]])
 
     def flush(self) -> bytes:
         held, self._held = self._held, b""
-        return self._pattern.sub(MASK, held) if self._pattern else held
+        return self._forms.pattern.sub(MASK, held) if self._forms else held

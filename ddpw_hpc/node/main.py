@@ -39,6 +39,10 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
 
         resume(launch, arguments[0])
     run, attempt = _attempt_at(launch, arguments[0])
+    if step == "setup":
+        from .common.setup_output import store
+
+        return store(launch.job, attempt)
     if step == "finish":
         from .supervision.batch_steps import finish
 

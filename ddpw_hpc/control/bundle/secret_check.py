@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import mmap
-import os
 from contextlib import suppress
 
 from ...machine import secrets
+from ...machine.secret_forms import SHORTEST_PART, as_stored
 from ...spec.errors import DdpwError, PlatformError
 from ...store.folder import JobFolder
-
-# Shorter values turn up in any pickle by chance.
-_SHORTEST_SECRET = 8
 
 
 def check_secrets(job: JobFolder) -> None:
@@ -34,9 +31,13 @@ def check_secrets(job: JobFolder) -> None:
 
 def holds_text(job: JobFolder, text: str) -> bool:
     """Whether a file at the top of the job's folder contains `text`. Short texts never count."""
-    value = os.fsencode(text)
-    for path in job.path.iterdir() if len(value) >= _SHORTEST_SECRET else ():
-        with suppress(OSError, ValueError), open(path, "rb") as file:
-            if mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(value) >= 0:
+    forms = as_stored(text)
+    for path in job.path.iterdir() if min(map(len, forms)) >= SHORTEST_PART else ():
+        with (
+            suppress(OSError, ValueError),
+            open(path, "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            if any(content.find(form) >= 0 for form in forms):
                 return True
     return False
