@@ -6,11 +6,11 @@ import json
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
 _TRUTH = {"true": True, "false": False}
 _MORE_TRUTH = {
@@ -23,9 +23,9 @@ _MORE_TRUTH = {
     "1": True,
     "0": False,
 }
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-_WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d{1,3})?", re.ASCII)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d{1,3})?", re.ASCII)
+GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
 _DRESSED = re.compile(r"[-+(']?\s*[$€£]?\s*-?\d[\d.,]*\s*[%$€£)-]?")
 UNTYPED = inspect.Parameter.empty
 """The annotation of a parameter that has none. Its value's type is inferred from the text."""
@@ -35,18 +35,19 @@ AS_TEXT = object()
 
 @dataclass(frozen=True)
 class Style:
-    """How a file writes its numbers."""
+    """How a column writes its numbers. `decimal_marks.py` works that out from the whole file."""
 
-    commas_possible: bool = False
-    """Whether a comma in a cell may be a decimal mark, because the separator is not a comma."""
-    commas_certain: bool = False
-    """Whether some cell, such as `0,1`, proves that the file uses decimal commas."""
+    decimal_commas: bool = False
+    """Whether a comma in this column's numbers is a decimal mark."""
+    commas_in_file: bool = False
+    """Whether the file may have decimal commas, so that a point may be a thousands mark."""
 
-    @staticmethod
-    def of(cells: Iterable[str], separator: str) -> "Style":
-        """Work out a file's style from its cells and its separator."""
-        sure = any(_WITH_COMMA.fullmatch(cell) and not _GROUPED.fullmatch(cell) for cell in cells)
-        return Style(separator != ",", sure and separator != ",")
+
+def _ambiguous(text: str, advice: str) -> ValueError:
+    return ValueError(
+        f"{text!r} is ambiguous: a decimal mark, a thousands mark or a list? Write numbers as in "
+        f"1234.5, or {advice}"
+    )
 
 
 def _number_text(text: str, style: Style, *, must_be_number: bool) -> str | None:
@@ -55,22 +56,29 @@ def _number_text(text: str, style: Style, *, must_be_number: bool) -> str | None
     Raise ValueError if it could be read in two ways, or looks like a formatted number.
     """
     text = text.replace("\u2212", "-")
-    comma, grouped = _WITH_COMMA.fullmatch(text), _GROUPED.fullmatch(text)
-    if _NUMBER.fullmatch(text) and not (grouped and style.commas_certain):
+    comma, grouped = WITH_COMMA.fullmatch(text), GROUPED.fullmatch(text)
+    if NUMBER.fullmatch(text) and not (grouped and style.commas_in_file):
         return text
-    if comma and (style.commas_certain or (not grouped and must_be_number)):
+    if comma and (style.decimal_commas or (not grouped and must_be_number)):
         return text.replace(",", ".")
     if comma or grouped:
-        raise ValueError(
-            f"{text!r} is ambiguous: a decimal mark, a thousands mark or a list? Write numbers "
-            "as in 1234.5, or annotate the parameter as str"
-        )
+        kinds = "str" if grouped else "float or str"
+        raise _ambiguous(text, f"annotate the parameter as {kinds}")
     if _DRESSED.fullmatch(text) and text.count(".") < 2 and "," not in text:
         raise ValueError(
             f"{text!r} looks like a formatted number. Write it as in -0.25, or annotate the "
             "parameter as str"
         )
     return None
+
+
+def _as_text(text: str, style: Style) -> str:
+    comma = WITH_COMMA.fullmatch(text)
+    if not style.commas_in_file or not (comma or GROUPED.fullmatch(text)):
+        return text
+    if not (comma and style.decimal_commas):
+        raise _ambiguous(text, "save the file with commas between its columns to keep the text")
+    return text.replace(",", ".")
 
 
 def _infer(text: str, style: Style) -> Any:
@@ -106,9 +114,7 @@ def convert(text: str, annotation: Any, style: Style) -> Any:
     """Convert text to the annotated type, or raise a ValueError that says what is wrong with it."""
     origin, members = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is AS_TEXT:
-        return (
-            text.replace(",", ".") if style.commas_certain and _WITH_COMMA.fullmatch(text) else text
-        )
+        return _as_text(text, style)
     if origin in (typing.Union, types.UnionType):
         return _first_that_fits(text, members, style)
     if origin is typing.Literal:
@@ -126,6 +132,19 @@ def convert(text: str, annotation: Any, style: Style) -> Any:
     if isinstance(annotation, type) and issubclass(annotation, PurePath):
         return annotation(text)
     return _infer(text, style)
+
+
+def number_kind(annotation: Any) -> Literal["always", "maybe", "never"]:
+    """Return whether `convert` reads a cell with this annotation as a number."""
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Union, types.UnionType):
+        kinds = {number_kind(m) for m in typing.get_args(annotation) if m is not type(None)}
+        return kinds.pop() if len(kinds) == 1 else "maybe"
+    if annotation in (int, float):
+        return "always"
+    is_named = isinstance(annotation, type) and issubclass(annotation, (enum.Enum, PurePath))
+    is_other = (origin or annotation) in (typing.Literal, str, bool, list, tuple, dict)
+    return "never" if is_named or is_other else "maybe"
 
 
 def _as_container(text: str, container: type) -> Any:

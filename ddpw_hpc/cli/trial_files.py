@@ -15,12 +15,13 @@ from ..control.bundle.sweep_spec import bounded
 from ..spec.errors import DdpwError, did_you_mean
 from ..spec.messages import warn
 from ..store.text import decode, is_utf16
-from . import cells
+from . import cells, decimal_marks, summary_rows
 from .cells import Style
 
 Rows = list[tuple[int, list[str]]]
 """A file's rows, each as its line number and its cells."""
 _HEADER_WITHIN = 50
+_FORMULA_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!)|Err:5\d\d")
 
 
 @dataclass(frozen=True)
@@ -199,34 +200,43 @@ def _columns(header: Iterable[str], where: str, parameters: Parameters) -> list[
     return names
 
 
+def _by_name(row: list[str], names: list[str], separator: str, where: str) -> dict[str, str]:
+    """Return the cells of a row that are not empty, by the names of their columns."""
+    width = max(position for position, name in enumerate(names) if name) + 1
+    named = {name: cell for name, cell in itertools.zip_longest(names, row, fillvalue="") if cell}
+    if len(row) < width or "" in named:
+        comma = " Is a comma in it a decimal mark? Write numbers as in 0.1." * (
+            len(row) > width and separator == ","
+        )
+        raise DdpwError(
+            f"{where} has cells that do not line up with the header's {width} columns.{comma}"
+        )
+    return named
+
+
+def _check_leftovers(table: list[summary_rows.Row], parameters: Parameters) -> None:
+    """Refuse a spreadsheet's failed formula, and warn of a row that seems to be commented out."""
+    for where, row in table:
+        for name, text in row.items():
+            if _FORMULA_ERROR.fullmatch(text) and parameters.kinds.get(name) is not str:
+                raise DdpwError(f"{where}, {name}: {text} is a formula's error. Correct that cell.")
+    marked = [where for where, row in table if next(iter(row.values())).startswith("#")]
+    if 0 < len(marked) < len(table):
+        warn(f"{marked[0]} starts with #, but runs as a trial: CSV has no comments.")
+
+
 def _csv_rows(text: str, file: str, parameters: Parameters) -> Iterator[tuple[str, dict[str, Any]]]:
     separator, rows = _find_header(text, file, parameters)
     if not rows:
         return
     (line, header), *body = rows
     names = _columns(header, f"{file}, line {line}", parameters)
-    named = [(name, cell) for _, row in body for name, cell in zip(names, row, strict=False)]
-    style = Style.of(
-        (cell for name, cell in named if parameters.kinds.get(name) is not str), separator
-    )
-    width = max(position for position, name in enumerate(names) if name) + 1
-    for line, row in body:
-        where = f"{file}, line {line}"
-        if row == header:  # The header repeats where two files were joined.
-            continue
-        cells_by_name = list(itertools.zip_longest(names, row, fillvalue=""))
-        if len(row) < width or any(cell and not name for name, cell in cells_by_name):
-            comma = " Is a comma in it a decimal mark? Write numbers as in 0.1." * (
-                len(row) > width and separator == ","
-            )
-            raise DdpwError(
-                f"{where} has cells that do not line up with the header's {width} columns.{comma}"
-            )
-        yield (
-            where,
-            {
-                name: parameters.value(name, cell, style, where)
-                for name, cell in cells_by_name
-                if cell
-            },
-        )
+    # The header repeats where two files were joined.
+    placed = ((f"{file}, line {line}", row) for line, row in body if row != header)
+    table = [(where, _by_name(row, names, separator, where)) for where, row in placed]
+    summary_rows.check(table)
+    _check_leftovers(table, parameters)
+    columns = {name: [(where, row[name]) for where, row in table if name in row] for name in names}
+    styles = decimal_marks.styles(columns, parameters.kinds, separator)
+    for where, row in table:
+        yield where, {n: parameters.value(n, cell, styles[n], where) for n, cell in row.items()}

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ddpw_hpc import DdpwError
-from ddpw_hpc.cli.cells import UNTYPED
+from ddpw_hpc.cli.cells import AS_TEXT, UNTYPED
 from ddpw_hpc.cli.trial_files import Parameters, combine
 
 from ..sandbox import AWKWARD
@@ -177,6 +177,71 @@ def test_what_is_ambiguous_or_wrong_is_named(tmp_path, content, words):
     with pytest.raises(DdpwError) as caught:
         read(tmp_path, content, PLAIN)
     assert words in str(caught.value)
+
+
+def untyped(kind=UNTYPED, **kinds):
+    return Parameters(dict.fromkeys(["name", "epochs"], kind) | kinds, frozenset())
+
+
+@pytest.mark.parametrize("kind", [UNTYPED, AS_TEXT], ids=["function", "command"])
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ("\t64,64\t0.1", "line 2, name: '64,64' is ambiguous"),
+        ("\t12,5\t10", "line 2, name: '12,5' is ambiguous"),
+        (";0,1;0.5", "line 2, name: '0,1' is ambiguous"),
+        (";64,64;10", "line 2, name: '64,64' is ambiguous"),
+        (";256,128;0,001", "line 2, name: '256,128' is ambiguous"),
+        (";0,001;1.500", "line 2, epochs: '1.500' is ambiguous"),
+        (";0,1,2;1\n0,1;2", "line 3, name: '0,1' is ambiguous"),
+        (",a,10\nb,20\nTotal,30", "line 4 is labelled 'Total' and holds the sum of epochs"),
+        (",a,10\nGrand total:,10", "line 3 is labelled 'Grand total:'"),
+        (",TOTAL,30\na,10\nb,20", "line 2 is labelled 'TOTAL'"),
+        (",a,1\na,2\na Total,3\nb,5", "line 4 is labelled 'a Total'"),
+        (";a;0,1\nb;0,2\nSumme;0,3", "line 4 is labelled 'Summe'"),
+        (",a,1\nb,2\nc,2\nAverage,1.67", "line 5 is labelled 'Average' and holds the mean"),
+        (",a,#DIV/0!", "line 2, epochs: #DIV/0! is a formula's error"),
+    ],
+)
+def test_a_list_is_no_decimal_and_a_total_is_no_trial(tmp_path, kind, rows, words):
+    """The first character of `rows` is the separator."""
+    with pytest.raises(DdpwError, match=words):
+        read(tmp_path, f"name{rows[0]}epochs\n{rows[1:]}\n", untyped(kind))
+
+
+@pytest.mark.parametrize(
+    ("rows", "parameters", "last", "warning"),
+    [
+        ("\t64,64\t0.1", untyped(name=str), ["64,64", 0.1], ""),
+        ("\t64,64\t0.1", untyped(name=float | None), [64.64, 0.1], ""),
+        ("\t0,1\t1.024", untyped(name=str | None), ["0,1", 1.024], ""),
+        ("\t0,001\t0.5\n1,024\t2.5", untyped(), [1.024, 2.5], ""),
+        (";0,5;1,024", untyped(epochs=float), [0.5, 1.024], ""),
+        (";0,5;0,25", untyped(AS_TEXT), ["0.5", "0.25"], ""),
+        (',"64,64",0.1', untyped(AS_TEXT), ["64,64", "0.1"], ""),
+        (";1,5;10", untyped(), [1.5, 10], "line 2, name: '1,5' is read as 1.5"),
+        ("\t0,1\t10", untyped(), [0.1, 10], "line 2, name: '0,1' is read as 0.1"),
+        (",max,1\nmean,2\nsum,3", untyped(), ["sum", 3], ""),
+        (",Max,5\nMin,5\nMean,5", untyped(), ["Mean", 5], ""),
+        (",a,1\nb,2\nTotal variation,3", untyped(), ["Total variation", 3], ""),
+        (",a,10\nb,20\nTotal,7", untyped(), ["Total", 7], "line 4 is labelled 'Total', and runs"),
+        (",a,10\nb,20\n,30", untyped(), [30], "line 4 holds the sum of epochs, and runs"),
+        (",a,10\n#b,20", untyped(), ["#b", 20], "line 3 starts with #"),
+    ],
+)
+def test_what_has_one_likely_meaning_is_read(tmp_path, capsys, rows, parameters, last, warning):
+    trials = read(tmp_path, f"name{rows[0]}epochs\n{rows[1:]}\n", parameters)
+    said = capsys.readouterr().err
+    assert list(trials[-1].values()) == last
+    assert warning in said if warning else not said
+
+
+@given(st.lists(st.integers(1, 10**6), min_size=1, max_size=6), st.sampled_from(",;\t"))
+def test_any_column_with_its_total_is_refused(tmp_path_factory, numbers, separator):
+    rows = [("name", "epochs"), *(("a", number) for number in numbers), ("Total", sum(numbers))]
+    text = "\n".join(f"{name}{separator}{epochs}" for name, epochs in rows)
+    with pytest.raises(DdpwError, match=f"line {len(rows)} is labelled 'Total'"):
+        read(tmp_path_factory.getbasetemp(), text, untyped())
 
 
 @given(
