@@ -146,3 +146,17 @@ def test_gpus_shows_the_visible_devices(box):
     ]
     unresolved = box.json("gpus", env={"CUDA_VISIBLE_DEVICES": "2,junk"})
     assert [gpu["utilisation"] for gpu in unresolved] == [None]
+
+
+def test_the_configuration_of_a_client_forbids_holding_this_machines_gpus(cluster):
+    cluster.write("../own.toml", "[targets.local]\nallow_keep_alive = false")
+    cluster.write("../other/config.toml", "[targets.local]\nallow_keep_alive = false")
+    assert cpu_gpus.install(cluster).python("""
+        def task(x): return x
+        if __name__ == "__main__":
+            kept = remote(task, platform=P(keep_alive=KeepAlive("1MiB")))
+            out(kept.options(client=Client(config="../own.toml")).submit(1).result())
+            out(kept.options(client=Client(home="../other")).map([2]))
+            out("torch" in sys.modules)  # Any try to hold a GPU imports it.
+    """) == [1, [2], False]
+    assert "the target 'local' forbids holding GPUs" in cluster.last.stderr

@@ -7,6 +7,8 @@ import math
 import threading
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...machine import slurm_job
 from ...spec.errors import DdpwError, StoreError
@@ -16,19 +18,30 @@ from ...spec.site import LOCAL, SLURM, Site
 from ...store.folder import JobFolder
 from .status import status
 
+if TYPE_CHECKING:
+    from ..client import Client
+
 _lock = threading.RLock()
 _holder: Wait | None = None
 """The Wait that holds the GPUs. Several threads may wait, but only one holds them at a time."""
 _local_jobs: set[JobFolder] = set()
 _said: set[str] = set()
+_clients: dict[Path, Client] = {}
+"""The Client through which this process has reached a job, by the job's folder."""
 
 
-def forbidden_here() -> str | None:
+def note_client(job: JobFolder, client: Client | None) -> None:
+    """Make the client's configuration decide whether a wait for this job may hold GPUs."""
+    if client:
+        _clients[job.path] = client
+
+
+def forbidden_here(client: Client | None = None) -> str | None:
     """Return why the configuration forbids holding this machine's GPUs, or None if it does not."""
     from ...keepalive.keeper import forbidden_in_job, refusal
     from ..config.settings import Config
 
-    for name, target in Config.load().targets.items():
+    for name, target in Config.load(client).targets.items():
         kind = kind_of(name, Site(kind=target.get("kind", SLURM)))
         in_its_job = kind.in_scheduler and "host" not in target and slurm_job.job_id()
         is_here = name == LOCAL or in_its_job
@@ -102,7 +115,7 @@ class Wait:
             return refusal(job.where)
         if not gpus.devices():  # Checking this first spares a login node the import of torch.
             return f"this machine has no GPU{gpus.describe_mask()}"
-        if why := forbidden_here():
+        if why := forbidden_here(_clients.get(job.path)):
             return why
         if self._deadline is not None and settings.max_duration:
             if (left := self._deadline - time.monotonic()) <= 0:

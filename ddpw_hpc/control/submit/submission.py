@@ -55,6 +55,7 @@ def carry_out(
 def prepare(request: Request, *, finish_on_node: bool = True) -> JobFolder:
     """Write the job's folder, and return it. Nothing runs until `start` is called."""
     job = request.store.new_job(listed_in=request.configured.home)
+    gpu_hold.note_client(job, request.spec.client)
     try:
         _fill(job, request, finish_on_node)
     except BaseException:
