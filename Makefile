@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb, sklearn.datasets, \
 	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit
 
-.PHONY: demo quick test suite lab-packages lint bench
+.PHONY: demo quick test suite lab-packages lint bench gpu-check
 
 demo: $(VENV)/.ready
 	$(BIN)/python examples/train_ddp.py
@@ -37,6 +37,15 @@ lint: $(VENV)/.ready
 
 bench: $(VENV)/.ready
 	CLUSTER=$(CLUSTER) $(BIN)/python -m benchmarks $(ARGS)
+
+# make turns every failure into exit code 2. Only under --question does it pass a 1 on, and it then
+# runs only the lines that start with a plus.
+ifeq ($(MAKECMDGOALS),gpu-check)
+MAKEFLAGS += --question
+endif
+gpu-check:
+	+@MAKEFLAGS= $(MAKE) --silent --no-print-directory $(VENV)/.ready PYTHON=$(PYTHON)
+	+@MAKEFLAGS= $(BIN)/python -m tests.gpu_check $(ARGS)
 
 # uv is several times faster, but reads none of pip's settings. So pip picks the build of torch, and
 # installs whatever uv could not.

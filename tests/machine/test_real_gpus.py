@@ -1,8 +1,87 @@
-"""What only a real GPU can show. Run with `pytest -m gpu`."""
+"""What only a real GPU can show. `make gpu-check` runs these tests."""
+
+import json
+import re
+import time
 
 import pytest
 
+from ddpw_hpc.machine import gpu_telemetry, gpus
+
+from ..sandbox import REPOSITORY, outputs
+
 pytestmark = pytest.mark.gpu
+
+SUM_ON_GPU = "import torch; out(torch.ones(3, device='cuda').sum().item())"
+DDP_SCRIPT = """
+import sys
+forked = "torch" in sys.modules
+
+import hashlib, json, os, pathlib
+import torch, torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+torch.cuda.set_device(device)
+dist.init_process_group("nccl", device_id=device)
+torch.use_deterministic_algorithms(True)
+torch.manual_seed(0)
+inputs = torch.randn(512, 2, 8)
+rows = TensorDataset(inputs, inputs.mean((1, 2)).unsqueeze(1))
+loader = DataLoader(rows, 16, sampler=DistributedSampler(rows), num_workers=1, pin_memory=True)
+layers = nn.Conv1d(2, 8, 3), nn.Tanh(), nn.Dropout(0.1), nn.Flatten(), nn.Linear(48, 1)
+model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers).to(device))
+optimiser, losses = torch.optim.SGD(model.parameters(), lr=0.05), []
+for x, y in loader:
+    loss = nn.functional.mse_loss(model(x.to(device)), y.to(device))
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+    losses.append(loss.item())
+ranks = torch.ones(1, device=device)
+dist.all_reduce(ranks)
+weights = nn.utils.parameters_to_vector(model.parameters()).detach().cpu().numpy().tobytes()
+bits = hashlib.sha256(weights).hexdigest()
+found = dict(forked=forked, ranks=ranks.item(), losses=losses, bits=bits)
+pathlib.Path(f"{sys.argv[1]}-{dist.get_rank()}.json").write_text(json.dumps(found))
+dist.destroy_process_group()
+"""
+
+
+@pytest.fixture
+def count():
+    """How many GPUs to use. A second one adds traffic between ranks, and more add only time."""
+    return min(len(gpus.visible()), 2)
+
+
+@pytest.fixture
+def load():
+    """A function that reads the first GPU's utilisation."""
+    readings = gpu_telemetry.readings()
+    if not readings or readings[0].utilisation is None:
+        pytest.skip("the driver does not report this GPU's utilisation, as under MIG")
+    return lambda: gpu_telemetry.readings()[0].utilisation
+
+
+def batch_log(sandbox):
+    return (sandbox.jobs()[-1] / "launch-0/batch.log").read_text()
+
+
+def test_a_forked_start_with_nccl_gives_the_same_weights_as_torchrun(here, count):
+    here.write("train.py", DDP_SCRIPT)
+    here.env["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # cuBLAS needs it to be deterministic.
+    here.ddpw("run", "--gpus", count, "train.py", "ours")
+    torchrun = ["python", "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    here.run(*torchrun, f"--nproc-per-node={count}", "train.py", "theirs")
+    ours, theirs = (
+        [json.loads((here.dir / f"{who}-{rank}.json").read_text()) for rank in range(count)]
+        for who in ("ours", "theirs")
+    )
+    assert all(rank.pop("forked") for rank in ours), f"the ranks were not forked. {batch_log(here)}"
+    assert not any(rank.pop("forked") for rank in theirs)
+    assert ours == theirs
+    assert {(rank["ranks"], rank["bits"]) for rank in ours} == {(count, ours[0]["bits"])}
 
 
 def test_nccl_for_gpu_tensors_and_gloo_for_cpu_tensors(here):
@@ -26,23 +105,25 @@ def test_nccl_for_gpu_tensors_and_gloo_for_cpu_tensors(here):
     assert results == [[count, count, rank, True] for rank in range(count)]
 
 
-def test_forked_ranks_open_the_device(here):
-    here.write("task.py", "import torch; print(torch.ones(3, device='cuda').sum().item())")
-    job = here.submit("--gpus", "1", "--procs", "2", "task.py")
-    status = here.wait(job)
-    assert here.json("logs", job) == {"0": "3.0\n", "1": "3.0\n"}
-    assert "fresh interpreters" not in (here.home / "jobs" / job / "launch-0/batch.log").read_text()
-    assert status["usage"][0]["gpu_total_memory"] > 0
+def test_two_forked_ranks_share_one_gpu(here):
+    here.script(SUM_ON_GPU)
+    here.ddpw("run", "--name", "shared", "--gpus", "1", "--procs", "2", "main.py")
+    assert [outputs(log) for log in here.json("logs", "shared").values()] == [3, 3]
+    assert "fresh interpreters" not in batch_log(here), batch_log(here)
+
+
+def test_the_status_shows_the_gpus_memory(here, load):
+    here.script("import torch; held = torch.ones(2**26, device='cuda'); time.sleep(3)")
+    (usage,) = here.wait(here.submit("--gpus", "1", "main.py"))["usage"]
+    assert 2**28 <= usage["gpu_peak_memory"] <= usage["gpu_total_memory"]
 
 
 def test_a_preload_that_starts_cuda_gets_fresh_interpreters(here):
     here.write("../site-packages/eager.py", "import torch; torch.zeros(1, device='cuda')")
-    here.write("task.py", "import torch; print(torch.ones(3, device='cuda').sum().item())")
+    here.script(SUM_ON_GPU)
     library = {"PYTHONPATH": str(here.root / "site-packages")}
-    assert (
-        here.ddpw("run", "--gpus", "1", "--set", "preload=eager", "task.py", env=library).stdout
-        == "3.0\n"
-    )
+    done = here.ddpw("run", "--gpus", "1", "--set", "preload=eager", "main.py", env=library)
+    assert outputs(done.stdout) == 3 and "has started CUDA" in batch_log(here)
 
 
 def test_a_cuda_result_is_read_without_cuda(here):
@@ -61,19 +142,32 @@ def test_cuda_out_of_memory_is_explained(here):
     assert "Try a smaller batch" in here.ddpw("run", "--gpus", "1", "task.py", code=1).stderr
 
 
-def test_keep_alive_holds_memory_and_frees_it(here):
-    held, left = here.python("""
+KEEPING = """
         import torch
         from ddpw_hpc.keepalive import CudaGPUController
+        def wait_for_memory():
+            deadline = time.monotonic() + 30
+            while not torch.cuda.memory_allocated(0) and time.monotonic() < deadline:
+                time.sleep(0.05)
+"""
+
+
+def test_keep_alive_holds_memory_and_frees_it(here):
+    held, left = here.python(
+        KEEPING
+        + """
         with CudaGPUController(0, vram_to_keep="1GiB", busy_threshold=-1):
-            while not torch.cuda.memory_allocated(0): time.sleep(0.05)
+            wait_for_memory()
             out(torch.cuda.memory_reserved(0))
         out(torch.cuda.memory_reserved(0))
-    """)
+    """
+    )
     assert held >= 2**30 and left == 0
 
 
-def test_keep_alive_backs_off_under_load_and_holds_once_it_has_passed(here):
+def test_keep_alive_backs_off_under_load_and_holds_once_it_has_passed(here, load):
+    if not any(time.sleep(0.5) or load() <= 25 for _ in range(10)):
+        pytest.skip("another program keeps the GPU busy")
     here.write(
         "load.py",
         """
@@ -84,13 +178,89 @@ def test_keep_alive_backs_off_under_load_and_holds_once_it_has_passed(here):
             pathlib.Path("loaded").touch()
         """,
     )
-    under_load, afterwards = here.python("""
-        import torch
-        from ddpw_hpc.keepalive import CudaGPUController
+    under_load, afterwards = here.python(
+        KEEPING
+        + """
         load = subprocess.Popen([sys.executable, "load.py"])
-        until("loaded"); time.sleep(3)
+        while not os.path.exists("loaded"):
+            assert load.poll() is None, "the load has ended"
+            time.sleep(0.05)
+        time.sleep(3)
         with CudaGPUController(0, vram_to_keep="64MiB", interval=0.2):
             time.sleep(3); out(torch.cuda.memory_allocated(0))
-            load.kill(); time.sleep(6); out(torch.cuda.memory_allocated(0))
-    """)
+            load.kill(); wait_for_memory(); out(torch.cuda.memory_allocated(0))
+    """
+    )
     assert under_load == 0 and afterwards == 2**26
+
+
+def test_keep_alive_in_a_task_holds_its_gpu_and_is_reported(here):
+    here.script(
+        KEEPING
+        + """
+        with context().keep_alive(vram_to_keep="64MiB", busy_threshold=-1):
+            wait_for_memory(); time.sleep(0.5); out(torch.cuda.memory_allocated(0))
+        out(torch.cuda.memory_allocated(0))
+    """
+    )
+    assert outputs(here.ddpw("run", "--name", "kept", "--gpus", "1", "main.py").stdout) == [
+        2**26,
+        0,
+    ]
+    assert here.json("status", "kept")["held_gpu_seconds"]["task"] > 0
+
+
+def run_example(sandbox, name, count):
+    """Each rank's log, once it is clear that every rank has computed on a GPU of its own."""
+    check = """
+print("OUT", [n for n in range(torch.cuda.device_count()) if torch.cuda.max_memory_allocated(n)])
+"""
+    sandbox.write(name, (REPOSITORY / "examples" / name).read_text() + check)
+    sandbox.ddpw("run", "--name", "example", "--gpus", count, name, env={"HF_HUB_OFFLINE": "1"})
+    logs = sandbox.json("logs", "example")
+    logs = [logs[str(rank)] for rank in range(count)]
+    for rank, log in enumerate(logs):
+        assert rank in outputs(log), f"rank {rank} has not used GPU {rank}"
+    return logs
+
+
+def assert_fitted(logs):
+    for rank, log in enumerate(logs):
+        assert f"rank {rank} of {len(logs)}: {80 // len(logs)} steps" in log
+        assert float(re.search(r"weights sum to (\S+)", log)[1]) == pytest.approx(4, abs=0.01)
+
+
+def test_the_example_for_lightning(here, count):
+    assert_fitted(run_example(here, "train_lightning.py", count))
+
+
+def test_the_example_for_accelerate(here, count):
+    assert_fitted(run_example(here, "train_accelerate.py", count))
+
+
+def test_the_example_for_fsdp2(here, count):
+    for rank, log in enumerate(run_example(here, "train_fsdp2.py", count)):
+        assert f"rank {rank} of {count}: holds {64 // count} of 64 rows" in log
+        assert float(re.search(r"rows, loss (\S+)", log)[1]) < 1  # It starts at about 4.
+    assert len(list(here.jobs()[0].rglob("model/*.distcp"))) == count
+
+
+def test_the_example_for_ddp(here, count):
+    example = REPOSITORY / "examples/train_ddp.py"
+    done = here.run("python", example, "--epochs", "3", "--n-gpus-per-node", count)
+    first, _, last = map(float, re.findall(r"epoch \d: loss (\S+)", done.stdout))
+    assert last < first * 0.75
+    assert "(cuda, local)" in done.stderr
+
+
+def test_the_example_for_ray(here):
+    on_gpu = """
+@ray.remote(num_gpus=1)
+def add():
+    import torch
+    return torch.ones(3, device="cuda").sum().item()
+print("OUT", ray.get(add.remote()))
+"""
+    here.write("tasks.py", (REPOSITORY / "examples/ray_tasks.py").read_text() + on_gpu)
+    shown = here.ddpw("run", "--engine", "ray", "--gpus", "1", "--cpus", "2", "tasks.py").stdout
+    assert "pi is about 3.1" in shown and outputs(shown) == 3
