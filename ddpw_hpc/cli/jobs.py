@@ -12,14 +12,13 @@ from ..control.job import Job, Stored
 from ..control.monitor import downloads
 from ..control.monitor import logs as log_text
 from ..control.monitor import wait as waiting
-from ..control.monitor.results import attempt_of, check_rank, result_of
+from ..control.monitor.log_files import LogFiles
+from ..control.monitor.results import attempt_of, check_rank, results_of
 from ..control.reports import summaries
 from ..control.sweep import Sweep, attend
-from ..control.trial import Trial, stage_of
+from ..control.trial import Trial, end_of, stage_of
 from ..spec.messages import say
 from ..spec.units import show_seconds
-from ..store.changes import LOGS
-from ..store.folder import JobFolder
 from ..store.home import Home
 from . import output, trial_tables
 from .output import AsJson, Key, Keys
@@ -93,41 +92,44 @@ def logs(
         raise typer.BadParameter("--follow goes with neither --json nor --attempt.")
     folder = Home.default().find(key)
     size = check_rank(folder, rank)
-    downloads.bring(folder, LOGS)
+    files = LogFiles(folder, rank, tail)
     if folder.manifest.sweep or trial is not None:
-        _trial_logs(folder, trial, rank, tail, follow=follow, as_json=as_json)
+        _trial_logs(files, trial, follow=follow, as_json=as_json)
     elif follow:
-        waiting.follow(folder, rank, folder.current().last_attempt(), tail)
+        waiting.follow(folder, files, folder.current().last_attempt())
     elif as_json:
-        stage, ranks = attempt_of(folder, attempt), range(size) if rank is None else [rank]
+        stage = files.of_attempt(attempt_of(folder, attempt))
+        ranks = range(size) if rank is None else [rank]
         output.print_json({n: log_text.text(stage, size, n, tail) for n in ranks})
     else:
-        log_text.show(log_text.lines(attempt_of(folder, attempt), size, rank, tail))
+        stage = files.of_attempt(attempt_of(folder, attempt))
+        log_text.show(log_text.lines(stage, size, rank, tail))
 
 
-def _trial_logs(
-    job: JobFolder,
-    index: int | None,
-    rank: int | None,
-    tail: int | None,
-    *,
-    follow: bool,
-    as_json: bool,
-) -> None:
+def _trial_logs(files: LogFiles, index: int | None, *, follow: bool, as_json: bool) -> None:
     """Print the logs of one trial or of all. With `follow`, print each when its trial ends."""
-    size = job.platform.world_size
+    job, size = files.job, files.job.platform.world_size
     chosen: Iterable[Trial] = Sweep(job) if index is None else [output.trial_of(job, index)]
     if follow:
-        downloads.follow(job)
+        files.follow()
         ended = (trial for trial in Sweep(job).as_completed() if index in (None, trial.index))
         chosen = itertools.islice(ended, None if index is None else 1)
-    if as_json:
-        output.print_json({t.index: log_text.text(stage_of(t), size, rank, tail) for t in chosen})
-        return
+    elif job.manifest.away:
+        chosen = list(chosen)
+        files.fetch([stage_of(trial) for trial in chosen])
+    texts = {}
     for trial in chosen:
-        label = f"[trial {trial.index}] " if index is None else ""
-        downloads.bring(job, LOGS)
-        log_text.show(label + line for line in log_text.lines(stage_of(trial), size, rank, tail))
+        if follow:
+            files.fetch([stage_of(trial)])
+        stage = files.of_try(stage_of(trial), end_of(trial))
+        if as_json:
+            texts[trial.index] = log_text.text(stage, size, files.rank, files.tail)
+        else:
+            label = f"[trial {trial.index}] " if index is None else ""
+            lines = log_text.lines(stage, size, files.rank, files.tail)
+            log_text.show(label + line for line in lines)
+    if as_json:
+        output.print_json(texts)
 
 
 def result(
@@ -156,7 +158,7 @@ def result(
         )
     if (end := waiting.wait(folder, timeout)).reason != "completed":
         output.exit_as(folder, end)
-    value = result_of(folder, rank or 0)
+    (value,) = results_of(folder, [rank or 0], end)
     if as_json:
         output.print_json(value)
     elif folder.manifest.kind in ("wrapper", "remote"):

@@ -8,12 +8,13 @@ from typing import Any
 from ..spec.errors import DdpwError, RemoteError
 from ..spec.states import State
 from ..store import pickles
-from ..store.changes import LOGS, OUTPUTS
+from ..store.changes import OUTPUTS
 from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.schema import End, Failure
 from .monitor import downloads, logs, metrics, status
-from .monitor.results import attempt_of, check_rank, result_of
+from .monitor.log_files import LogFiles
+from .monitor.results import attempt_of, check_rank, results_of
 from .monitor.wait import follow, wait
 from .reports import explanation
 
@@ -90,22 +91,21 @@ class Job(Stored):
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the job, and return rank 0's value. Raise RemoteError unless it completes."""
-        raise_unless_completed(self, wait(self._folder, timeout))
-        return result_of(self._folder, 0)
+        raise_unless_completed(self, end := wait(self._folder, timeout))
+        return results_of(self._folder, [0], end)[0]
 
     def results(self, timeout: float | None = None) -> list[Any]:
         """Wait as `result` does, and return every rank's value in rank order."""
-        raise_unless_completed(self, wait(self._folder, timeout))
-        return [result_of(self._folder, rank) for rank in range(self._folder.platform.world_size)]
+        raise_unless_completed(self, end := wait(self._folder, timeout))
+        return results_of(self._folder, range(self._folder.platform.world_size), end)
 
     def logs(self, rank: int | None = None, *, attempt: int | None = None) -> str:
         """Return one rank's output so far, or that of all ranks with a prefix on each line.
 
         The default `attempt` is the latest.
         """
-        size = check_rank(self._folder, rank)
-        downloads.bring(self._folder, LOGS)
-        return logs.text(attempt_of(self._folder, attempt), size, rank)
+        size, files = check_rank(self._folder, rank), LogFiles(self._folder, rank)
+        return logs.text(files.of_attempt(attempt_of(self._folder, attempt)), size, rank)
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
         """Return the (step, value) pairs from `context().log` by name, across all attempts."""
@@ -114,8 +114,8 @@ class Job(Stored):
     def follow(self, rank: int | None = None) -> None:
         """Print the logs as they grow, until the job ends."""
         check_rank(self._folder, rank)
-        downloads.bring(self._folder, LOGS)
-        follow(self._folder, rank, self._folder.current().last_attempt())
+        files = LogFiles(self._folder, rank)
+        follow(self._folder, files, self._folder.current().last_attempt())
 
 
 def remote_error(message: str, end: End, **handles: Any) -> RemoteError:

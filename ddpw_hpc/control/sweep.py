@@ -10,12 +10,14 @@ from typing import Any
 
 from ..spec.errors import DdpwError, RemoteError
 from ..spec.states import State
+from ..store import records
 from ..store.folder import JobFolder
 from ..store.home import Home
+from ..store.records import refresh
 from ..store.schema import End
 from ..store.trials import Trials, read_parameters
 from .job import Stored, remote_error
-from .monitor import status, sweep_progress
+from .monitor import status, sweep_progress, visibility
 from .monitor.wait import polls, wait
 from .reports import explanation
 from .submit import relaunch
@@ -24,6 +26,8 @@ from .trial import Trial, end_of
 
 class Sweep(Stored):
     """A handle on a sweep and its trials. Get one from `submit_map`, or with `Sweep.load`."""
+
+    _seen_end: End | None = None
 
     @staticmethod
     def load(key: str | int) -> Sweep:
@@ -36,6 +40,19 @@ class Sweep(Stored):
     def _trials(self) -> Trials:
         return Trials(self._folder, self._folder.current().number)
 
+    def _uncovered(self, end: End | None) -> End | None:
+        """Return `end`, after dropping what this host cached of the trials while they ran."""
+        job = self._folder
+        is_news, self._seen_end = end != self._seen_end, end
+        if end and is_news and not job.manifest.away and visibility.patience(job, end):
+            visibility.uncover(job, folder := job.path / "trials")
+            for name in records.names_in(folder):
+                refresh(folder / name)
+        return end
+
+    def _end(self) -> End | None:
+        return self._uncovered(status.status(self._folder).end)
+
     def __len__(self) -> int:
         return self._trials().count
 
@@ -43,17 +60,17 @@ class Sweep(Stored):
         return True
 
     def __getitem__(self, index: int) -> Trial:
-        end = status.status(self._folder).end
+        end = self._end()
         return Trial(self, self._folder, self._trials(), range(len(self))[index], end)
 
     def __iter__(self) -> Iterator[Trial]:
-        end, trials = status.status(self._folder).end, self._trials()
+        end, trials = self._end(), self._trials()
         return (Trial(self, self._folder, trials, index, end) for index in range(trials.count))
 
     @property
     def failed(self) -> list[int]:
         """The indices of trials that have failed. After the end, of all that did not complete."""
-        ended, trials = status.status(self._folder).end, self._trials()
+        ended, trials = self._end(), self._trials()
         return [
             index for index, record in trials.incomplete() if ended or trials.has_failed(record)
         ]
@@ -89,11 +106,13 @@ class Sweep(Stored):
     def as_completed(self, timeout: float | None = None) -> Iterator[Trial]:
         """Yield each trial as it ends, whether or not it completed."""
         trials = self._trials()
-        waiting = set(range(trials.count))
+        waiting, pace = set(range(trials.count)), sweep_progress.Pace()
         for end in polls(self._folder, timeout):
-            open_trials = {
-                i for i, record in trials.incomplete() if not end and not trials.has_failed(record)
-            }
+            if not end and not pace.is_due():
+                continue
+            incomplete = {} if self._uncovered(end) else dict(trials.incomplete())
+            pace.note(sweep_progress.tally(trials, list(incomplete.values())))
+            open_trials = {i for i, record in incomplete.items() if not trials.has_failed(record)}
             ended = [
                 Trial(self, self._folder, trials, i, end) for i in sorted(waiting - open_trials)
             ]
@@ -137,7 +156,7 @@ def _bar(job: JobFolder) -> Iterator[Callable[[], None]]:
     from rich import progress as bars
     from rich.console import Console
 
-    trials, due = Trials(job, job.current().number), 0.0
+    trials, pace, due = Trials(job, job.current().number), sweep_progress.Pace(), 0.0
     label = bars.TextColumn("{task.description}", markup=False)
     columns = (label, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn())
     with bars.Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bar:
@@ -145,13 +164,14 @@ def _bar(job: JobFolder) -> Iterator[Callable[[], None]]:
 
         def update(*, at_once: bool = False) -> None:
             nonlocal due
-            if at_once or time.monotonic() > due:
-                counts = sweep_progress.count(trials)
+            if not at_once and time.monotonic() < due:
+                return
+            if at_once or pace.is_due():
+                pace.note(counts := sweep_progress.count(trials))
                 text = job.manifest.name + (f" ({counts.failed} failed)" if counts.failed else "")
-                bar.update(
-                    task, completed=counts.completed + counts.failed, description=text, refresh=True
-                )
-                due = time.monotonic() + 0.5
+                bar.update(task, completed=counts.completed + counts.failed, description=text)
+            bar.refresh()
+            due = time.monotonic() + 0.5
 
         yield update
         update(at_once=True)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..spec.errors import DdpwError, RemoteError
 from ..spec.states import State
-from ..store.changes import LOGS, OUTPUTS
+from ..store.changes import OUTPUTS, RECORDS
 from ..store.folder import Attempt, JobFolder
 from ..store.schema import End, Try
 from ..store.trials import Trials
 from .job import remote_error
-from .monitor import downloads, logs, metrics, results
+from .monitor import downloads, logs, metrics, results, visibility
+from .monitor.log_files import LogFiles
 from .monitor.results import check_rank
 from .reports import explanation
 
@@ -29,16 +30,11 @@ class Trial:
     ) -> None:
         self.index = index
         self._sweep, self._job = sweep, job
-        record = trials.latest(index)
+        record = _record_of(job, trials, index, sweep_end)
         self._record: Try | None = record
         self._stages = [trials.stage(index, n) for n in range(record.number + 1 if record else 1)]
         self._stage: Attempt = self._stages[-1]
-        settled = (
-            record
-            and record.end
-            and (record.end.reason == "completed" or trials.has_failed(record))
-        )
-        self._end = record.end if record and settled else sweep_end
+        self._end = record.end if record and _is_settled(trials, record) else sweep_end
         self._running = not trials.is_due(record)
 
     def __repr__(self) -> str:
@@ -74,8 +70,8 @@ class Trial:
         )
 
     def logs(self, rank: int | None = None) -> str:
-        downloads.bring(self._job, LOGS)
-        return logs.text(self._stage, check_rank(self._job, rank), rank)
+        size, files = check_rank(self._job, rank), LogFiles(self._job, rank)
+        return logs.text(files.of_try(self._stage, self._end), size, rank)
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
         """Return the (step, value) pairs from `context().log` by name, across all tries."""
@@ -86,11 +82,42 @@ class Trial:
         check_rank(self._job, rank)
         if error := self.error:
             raise error
-        if self._end is None or self._record is None:
+        if self._end is None:
             raise DdpwError(f"Trial {self.index} is still {self.state}. Wait for the sweep first.")
+        if self._record is None or self._record.end != self._end:
+            raise results.gone(self._job, "trial's record", _success(self._stage, self.index))
         if inline := self._record.results.get(str(rank)):
             return results.from_bytes(self._job, base64.b64decode(inline))
-        return results.read(self._job, self._stage.result(rank))
+        return results.read(self._job, self._stage.result(rank), self._end)
+
+
+def _success(stage: Attempt, index: int) -> Path:
+    return stage.path.with_name(f"{index}.json")
+
+
+def _is_settled(trials: Trials, record: Try | None) -> bool:
+    """Whether a trial has succeeded, or has failed and gets no further try."""
+    end = record and record.end
+    return bool(end and (end.reason == "completed" or trials.has_failed(record)))
+
+
+def _record_of(job: JobFolder, trials: Trials, index: int, sweep_end: End | None) -> Try | None:
+    """Return a trial's latest try, and wait for it if the sweep's end says that it is settled."""
+    record = trials.latest(index)
+    if not sweep_end or _is_settled(trials, record):
+        return record
+    failure = sweep_end.failure
+    is_whole = sweep_end.reason == "completed" or (failure and failure.kind == "trials")
+
+    def missing() -> list[Path]:
+        nonlocal record
+        record = trials.latest(index)
+        return [] if _is_settled(trials, record) else [_success(trials.stage(index, 0), index)]
+
+    # A sweep whose hosts have all ended may leave trials undone, and only a note says so.
+    if is_whole and not sweep_end.note and visibility.patience(job, sweep_end):
+        visibility.await_files(job, sweep_end, RECORDS, missing)
+    return record
 
 
 def stage_of(trial: Trial) -> Attempt:

@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from . import metrics
 from .folder import JobFolder
+from .records import refresh
 
 RECORDS, LOGS, RESULTS, OUTPUTS, CHECKPOINTS = (
     "records",
@@ -56,22 +58,32 @@ class Changes:
         self._job, self._known = job, known
         self._part = job.manifest.part
         self._finished: dict[frozenset[str], set[str]] = {}
+        self._uncached = False
 
-    def since(self, launch: int, wanted: frozenset[str]) -> Iterator[Piece]:
+    def since(
+        self, launch: int, wanted: frozenset[str], *, uncached: bool = False
+    ) -> Iterator[Piece]:
         """Yield the pieces that the mirror lacks, for the launches up to number `launch`.
 
         Records and small results are always sent, and other kinds only if they are `wanted`. The
-        files that a record refers to come before that record.
+        files that a record refers to come before that record. With `uncached`, nothing is taken
+        from the file system's cache or from an earlier listing.
         """
+        self._uncached = uncached
+        if uncached:
+            self._finished.clear()
+            refresh(self._job.path)
         tops = [f"launch-{number}" for number in range(launch + 1)]
         tops += ["trials", *["output"] * (OUTPUTS in wanted)]
         for top in tops + ["checkpoints"] * (CHECKPOINTS in wanted):
             yield from self._folder(top, wanted)
 
     def _folder(self, folder: str, wanted: frozenset[str]) -> Iterator[Piece]:
+        if self._uncached:
+            refresh(self._job.path / folder)
         try:
             entries = list(os.scandir(self._job.path / folder))
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             return
         is_users = kind_of(folder) in (OUTPUTS, CHECKPOINTS)
         is_bucket = folder.count("/") == 1 and folder.startswith("trials/")
@@ -111,7 +123,10 @@ class Changes:
         return f"{top}/batch-{self._part.index}.log" if own == "batch.log" else None
 
     def _file(self, entry: os.DirEntry[str], name: str, wanted: frozenset[str]) -> Iterator[Piece]:
-        kind, status = kind_of(name), entry.stat(follow_symlinks=False)
+        kind = kind_of(name)
+        if self._uncached and kind in GROWING and kind in wanted:
+            refresh(Path(entry.path))
+        status = entry.stat(follow_symlinks=False)
         if kind == RESULTS and RESULTS not in wanted and status.st_size > _SMALL_RESULT:
             if name not in self._known and name + WITHHELD not in self._known:
                 yield {"name": name + WITHHELD, "size": 0, "time": 0, "at": 0}, b""
@@ -122,6 +137,10 @@ class Changes:
             had = self._known.get(name, [0, -1])
             if had != [status.st_size, status.st_mtime_ns]:
                 yield from self._content(entry.path, name, had)
+
+    def rest_of(self, name: str, offset: int) -> Iterator[Piece]:
+        """Yield the pieces of the log at `name` from `offset` on."""
+        return self._content(str(self._job.path / name), name, [offset, -1])
 
     def _content(self, path: str, name: str, had: list[int]) -> Iterator[Piece]:
         with open(path, "rb") as file:

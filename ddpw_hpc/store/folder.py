@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +36,7 @@ from .schema import (
 
 R = TypeVar("R")
 _LONGEST_CACHING = 70.0
+F = TypeVar("F", bound="Folder")
 RUNTIME_ENTRY = "ddpw_node.py"
 """The file in a job's runtime that a node's interpreter runs."""
 PACKAGE = Path(__file__).parent.parent
@@ -49,6 +52,10 @@ def numbered(names: list[str], prefix: str, suffix: str = "") -> list[int]:
     return sorted(int(number) for number in numbers if number.isdecimal())
 
 
+class LaunchExistsError(StoreError):
+    """Another caller has added the same launch first."""
+
+
 @dataclass(frozen=True)
 class Folder:
     """A folder that holds records."""
@@ -56,7 +63,17 @@ class Folder:
     path: Path
 
     def names(self, *, fresh: bool = False) -> list[str]:
-        return records.names_in(self.path, fresh=fresh)
+        kept: list[str] | None = vars(self).get("_names")
+        return records.names_in(self.path, fresh=fresh) if kept is None else kept
+
+    def listed(self: F) -> F:
+        """List the folder now, and return a copy of it that answers from that one listing.
+
+        Use the copy for one look only, because it never sees a file that appears later.
+        """
+        view = copy.copy(self)
+        vars(view)["_names"] = records.names_in(self.path)
+        return view
 
     def read(self, name: str, kind: type[R]) -> R | None:
         return records.read(self.path / name, kind) if name in self.names() else None
@@ -113,7 +130,7 @@ class Attempt(Folder):
         return numbered(self.names(), "rank", ".log")
 
     def result(self, rank: int) -> Path:
-        """Return the path of a rank's result. There is no file if the rank returned None."""
+        """Return the path of a rank's result. See `Manifest.stores_none` for when there is none."""
         return self.path / f"result-{rank}.pkl"
 
     def begin(self) -> Begin | None:
@@ -228,7 +245,13 @@ class Launch(Run):
 
     def latest_attempts(self) -> list[Attempt]:
         """Return the job's latest attempt, or that of each of a sweep's workers."""
-        return [attempt for run in (self, *self.workers()) if (attempt := run.last_attempt())]
+        return list(self.each_latest_attempt())[::-1]
+
+    def each_latest_attempt(self) -> Iterator[Attempt]:
+        """Yield the latest attempts, last worker first, and list no folder before it is needed."""
+        own = self if "_names" in vars(self) else self.listed()
+        runs = reversed([own, *own.workers()])
+        return (attempt for run in runs if (attempt := run.last_attempt()))
 
     def size(self) -> int:
         """Return how many workers a sweep has asked its target for."""
@@ -319,6 +342,10 @@ class JobFolder(Folder):
     def launches(self) -> list[Launch]:
         return [self.launch(number) for number in numbered(self.names(), "launch")]
 
+    def fresh_launches(self) -> list[Launch]:
+        """Return the launches, including one that another host has added a moment ago."""
+        return [self.launch(number) for number in numbered(self.names(fresh=True), "launch")]
+
     def current(self) -> Launch:
         """Return the latest launch."""
         launches = self.launches()
@@ -329,14 +356,29 @@ class JobFolder(Folder):
     def attempts(self) -> list[Attempt]:
         return [attempt for launch in self.launches() for attempt in launch.attempts()]
 
+    def has_begun(self) -> bool:
+        """Whether any launch got as far as an attempt, and so was past the jobs in `after`."""
+        return any(next(launch.each_latest_attempt(), None) for launch in self.launches())
+
     def add_launch(self, number: int, submission: Submission) -> Launch:
-        """Create a launch atomically. Of two callers with the same number, the second fails."""
+        """Create a launch atomically. Raise LaunchExistsError if another caller has its number."""
         launch = self.launch(number)
         draft = records.temporary_name(launch.path)
         with records.writing(launch.path):
             draft.mkdir()
-            records.write(draft / "submission.json", submission)
-            draft.rename(launch.path)
+            try:
+                records.write(draft / "submission.json", submission)
+                draft.rename(launch.path)
+            except (OSError, StoreError):
+                shutil.rmtree(draft, ignore_errors=True)
+                # File systems differ in the error, so look at the outcome.
+                if launch.path.name not in self.names(fresh=True):
+                    raise
+                # NFS may resend the request, which then fails on the rename that we made ourselves.
+                if launch.read("submission.json", Submission) != submission:
+                    raise LaunchExistsError(
+                        f"Job {self.id} has been retried already, by another caller."
+                    ) from None
         return launch
 
 

@@ -101,16 +101,21 @@ class Home:
         )
 
 
+def set_aside(folder: Path) -> Path:
+    """Hide a job, a launch or a snapshot from all readers at once, and return where it is now."""
+    hidden = records.temporary_name(folder)
+    try:
+        folder.rename(hidden)
+    except OSError:  # A full disk may have no room even for a new name.
+        shutil.rmtree(folder, ignore_errors=True)
+    if (link := Home.default().path / "jobs" / folder.name).is_symlink():
+        link.unlink(missing_ok=True)
+    return hidden
+
+
 def remove(folder: Path) -> None:
     """Delete a job, a launch or a snapshot, so that no reader sees half of it."""
-    gone = records.temporary_name(folder)
-    try:
-        folder.rename(gone)
-    except OSError:  # A full disk may have no room even for a new name.
-        gone = folder
-    shutil.rmtree(gone, ignore_errors=True)
-    if (link := Home.default().path / "jobs" / folder.name).is_symlink():
-        link.unlink()
+    shutil.rmtree(set_aside(folder), ignore_errors=True)
 
 
 def store_for(site: Site) -> Home:

@@ -45,13 +45,12 @@ class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def write_result(path: Path, value: object) -> None:
-    """Pickle a result to `path`, unless it is None.
+    """Pickle a result to `path`.
 
     Tensors are moved to the CPU, so that a machine without that GPU can read them.
     """
-    if value is not None:
-        with records.replacing(path) as file:
-            _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    with records.replacing(path) as file:
+        _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
 
 
 class Unpickler(pickle.Unpickler):

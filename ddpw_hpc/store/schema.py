@@ -129,6 +129,11 @@ class Manifest:
     """Whether it ran inside the caller, which stores neither code nor arguments."""
     away: Away | None = field(default=None, metadata={"record": Away})
     part: Part | None = field(default=None, metadata={"record": Part})
+    stores_none: bool = False
+    """Whether a result of None is stored like any other, so that a missing result is a lost one.
+
+    An older job's runtime stores nothing for None.
+    """
 
 
 @dataclass(frozen=True)
@@ -260,6 +265,8 @@ class Done:
     """Whether `should_stop()` returned true."""
     memory_kills: int | None = None
     """How many processes were killed for lack of memory, or None if that could not be counted."""
+    log_sizes: dict[str, int] = field(default_factory=dict)
+    """The final length in bytes of each rank's log, by rank."""
 
 
 @dataclass(frozen=True)

@@ -30,19 +30,33 @@ def snapshot(home: Home, tree: Tree) -> Path:
 
 def freeze(home: Home, area: str, files: Mapping[str, Path], links: Mapping[str, str]) -> Path:
     """Store these files and links as a frozen folder in the home's `area`, and return its path."""
+    listing = {name: d for name, source in files.items() if (d := _digest_of(source))}
+    folder = home.area(area) / _name_of(_text(listing, links))
+    if _is_intact(folder, listing):
+        with records.writing(folder):
+            os.utime(folder)
+        return folder
     objects = home.area("objects")
-    stored = {name: _store(source, objects) for name, source in files.items()}
+    stored = {n: d if has(objects, d) else _store(files[n], objects) for n, d in listing.items()}
     return publish(home, area, {name: d for name, d in stored.items() if d}, links)
+
+
+def _text(listing: Mapping[str, str], links: Mapping[str, str]) -> bytes:
+    return json.dumps({"files": listing, "links": links}, sort_keys=True).encode()
+
+
+def _name_of(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()[:16]
 
 
 def publish(home: Home, area: str, listing: Mapping[str, str], links: Mapping[str, str]) -> Path:
     """Return the folder that holds these objects and symbolic links, building it if necessary."""
-    text = json.dumps({"files": listing, "links": links}, sort_keys=True).encode()
-    folder = home.area(area) / hashlib.sha256(text).hexdigest()[:16]
+    text = _text(listing, links)
+    folder = home.area(area) / _name_of(text)
     with records.writing(folder):
         if not _is_intact(folder, listing):
             _assemble(folder, home.area("objects"), listing, links, text)
-        os.utime(folder)  # `ddpw clean` spares what was used lately.
+        os.utime(folder)  # A purge spares what was used lately.
     return folder
 
 
@@ -55,37 +69,59 @@ def listing_of(folder: Path) -> tuple[dict[str, str], dict[str, str]] | None:
         return None
 
 
+def _read(source: Path) -> tuple[bytes, bool] | None:
+    """Return a file's content and whether it is executable, or None if the file is gone."""
+    try:
+        with open(source, "rb", buffering=0) as file:
+            return file.readall(), bool(os.fstat(file.fileno()).st_mode & 0o100)
+    except FileNotFoundError:
+        return None
+
+
+def _digest(content: bytes, executable: bool) -> str:
+    return hashlib.sha256(content).hexdigest()[:32] + ("x" if executable else "")
+
+
+def _digest_of(source: Path) -> str | None:
+    found = _read(source)
+    return _digest(*found) if found else None
+
+
 def _store(source: Path, objects: Path) -> str | None:
     """Store a file as an object and return the object's name, or None if the file is gone.
 
-    The file is read only once, so that an edit meanwhile cannot be stored under the wrong hash.
+    The name comes from the same read as the content, so that an edit cannot get the wrong hash.
     """
-    try:
-        with open(source, "rb", buffering=0) as file:
-            content, mode = file.readall(), os.fstat(file.fileno()).st_mode
-    except FileNotFoundError:
-        return None
-    return keep(objects, content, executable=bool(mode & 0o100))
+    found = _read(source)
+    return _write(objects, *found) if found else None
 
 
-def keep(objects: Path, content: bytes, *, executable: bool) -> str:
-    """Store an object, and return its name."""
-    digest = hashlib.sha256(content).hexdigest()[:32] + ("x" if executable else "")
-    if not has(objects, digest):
-        with records.replacing(objects / digest) as file:
-            file.write(content)
-            file.flush()
-            os.fchmod(file.fileno(), 0o555 if executable else 0o444)
-            os.utime(file.fileno(), _stamp())
+def _write(objects: Path, content: bytes, executable: bool) -> str:
+    with records.replacing(objects / (digest := _digest(content, executable))) as file:
+        file.write(content)
+        file.flush()
+        os.fchmod(file.fileno(), 0o555 if executable else 0o444)
+        os.utime(file.fileno(), _stamp())
     return digest
 
 
+def keep(objects: Path, content: bytes, *, executable: bool) -> str:
+    """Store an object unless it is there, and return its name."""
+    digest = _digest(content, executable)
+    return digest if has(objects, digest) else _write(objects, content, executable)
+
+
 def has(objects: Path, digest: str) -> bool:
-    """Whether an object is stored and unchanged.
+    """Whether an object is stored and unchanged."""
+    return _renew(f"{objects}/{digest}")
+
+
+def _renew(path: str) -> bool:
+    """Return whether a stored file is there and unchanged.
 
     If it is, its date is renewed, because scratch file systems purge files that look old.
     """
-    path, stamp = f"{objects}/{digest}", _stamp()
+    stamp = _stamp()
     try:
         changed = os.stat(path).st_mtime
         if changed % _DAY == 0 and changed != stamp[1]:
@@ -109,9 +145,7 @@ def _is_untouched(path: Path | str) -> bool:
 
 
 def _is_intact(folder: Path, listing: Mapping[str, str]) -> bool:
-    return (folder / LISTING).exists() and all(
-        _is_untouched(f"{folder}/{name}") for name in listing
-    )
+    return (folder / LISTING).exists() and all(_renew(f"{folder}/{name}") for name in listing)
 
 
 def _assemble(

@@ -27,6 +27,7 @@ from ..spec.states import State
 from ..spec.units import GIB, show_bytes
 from ..store import records
 from ..store.folder import Launch
+from ..store.records import refresh
 from ..store.schema import Handle, Process
 from . import scripts
 from .protocol import DirectTarget, Report, never_arrived, state_by_folder, workers_needed
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from .probe import Probe
 
 _DEFAULT_PARALLELISM = 4
+# A minute each for a cache and for the clocks' difference, and time for the ranks to stop.
+_WINDING_UP_ELSEWHERE = 135.0
 _children: list[subprocess.Popen[bytes]] = []
 """The supervisors that this process started and has yet to reap."""
 
@@ -147,11 +150,14 @@ class Local(DirectTarget):
 
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
         _reap()
-        process = _supervisor(launch)
+        listed = launch.listed()
+        process = _supervisor(listed)
         if process and process.host != processes.host():
             return Report(
                 State.UNKNOWN, f"It was started on {process.host}, and this is {processes.host()}."
             )
+        if process and processes.is_alive(process):
+            return Report(state_by_folder(listed))
         end = supervisor.vanished(launch) if process else never_arrived(launch)
         return Report.of(end) if end else Report(state_by_folder(launch))
 
@@ -160,7 +166,7 @@ class Local(DirectTarget):
         if launch.job.manifest.in_process:  # It has no supervisor: the process is its caller.
             if process and _is_running_here(process):
                 processes.send(process.pid, signal.SIGINT)
-        elif process and self.holds(launch):
+        elif process and _is_running_here(process):
             processes.send(process.pid, NUDGE if launch.end() else signal.SIGTERM)
         deadline = time.monotonic() + 15
         while self.holds(launch) and time.monotonic() < deadline:
@@ -169,7 +175,16 @@ class Local(DirectTarget):
     def holds(self, launch: Launch) -> bool:
         _reap()
         process = _supervisor(launch)
-        return bool(process and not launch.job.manifest.in_process and _is_running_here(process))
+        if not process or launch.job.manifest.in_process:
+            return False
+        if process.host == processes.host():
+            return processes.is_alive(process)
+        # Another host's processes cannot be seen. They end their attempts on seeing the job's end.
+        if (end := launch.end()) and time.time() - end.time > _WINDING_UP_ELSEWHERE:
+            return False
+        for attempt in launch.latest_attempts():
+            refresh(attempt.path)
+        return state_by_folder(launch) is State.RUNNING
 
 
 def _is_running_here(process: Process) -> bool:

@@ -108,7 +108,7 @@ class BatchTarget(DirectTarget, Protocol):
 
 def state_by_folder(launch: Launch) -> State:
     """Return RUNNING if the launch's folder shows an attempt under way, and otherwise PENDING."""
-    under_way = any("end.json" not in attempt.names() for attempt in launch.latest_attempts())
+    under_way = any("end.json" not in attempt.names() for attempt in launch.each_latest_attempt())
     return State.RUNNING if under_way else State.PENDING
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,17 +15,22 @@ from ...spec.errors import DdpwError, StoreError
 from ...spec.messages import warn
 from ...store import records, snapshots
 from ...store.folder import JobFolder
-from ...store.home import Home, remove
+from ...store.home import Home, set_aside
+from ...store.records import refresh
 from ...targets import target_of
 from ..monitor.status import status
+from ..submit.clean_marker import cleaning
 
 # No submission takes this long, so a folder that is still without a launch was abandoned.
 _ABANDONED = 86400
+_HIDDEN = re.compile(r"\.[0-9a-f]{12}\.tmp")
+_REMAINS = "remains"
+_BETWEEN_CHECKS = 0.5
 
 
 @dataclass(frozen=True)
 class Item:
-    """A job folder, snapshot or runtime to remove, with its size in bytes."""
+    """A job folder, its remains, a snapshot or a runtime to remove, with its size in bytes."""
 
     kind: str
     path: Path
@@ -91,22 +98,36 @@ def plan(home: Home, age: float, others: Iterable[Home] = ()) -> Plan:
             else:
                 uncertain = True
         except (StoreError, OSError) as error:
-            result.notes.append(f"keeping job {job.id}, and all snapshots. {error}")
-            uncertain = True
-    awaited = {
-        parent
-        for job in kept
-        if not job.current().end()
-        for parent in job.manifest.platform.get("after", ())
-    }
+            if job.path.exists():  # Otherwise another clean has removed it.
+                result.notes.append(f"keeping job {job.id}, and all snapshots. {error}")
+                uncertain = True
+    awaited = _awaited(kept, old)
     for job in old:
         if job.id in awaited:
             kept.append(job)
         else:
             result.items.append(Item("job", job.path, job.manifest.name, _size(job.path)))
+    for folder in (store.path / "jobs" for store in result.stores):
+        for path in (folder / name for name in records.names_in(folder) if _HIDDEN.fullmatch(name)):
+            result.items.append(Item(_REMAINS, path, "(of a clean that was cut off)", _size(path)))
     for store in result.stores if not uncertain else ():
         _plan_snapshots(store, kept, result)
     return result
+
+
+def _awaited(staying: list[JobFolder], others: list[JobFolder]) -> set[str]:
+    """Return the ids of the jobs whose end a job that stays may yet have to read.
+
+    A job needs those in its `after` until it has begun, and a retry may come at any time.
+    """
+    by_id, awaited = {job.id: job for job in others}, set[str]()
+    for job in (queue := list(staying)):
+        with suppress(StoreError):  # It has no manifest yet, or has been removed.
+            parents = set(job.manifest.platform.get("after") or ()) - awaited
+            if parents and not (job.has_begun() and job.current().end()):
+                awaited |= parents
+                queue += [by_id[parent] for parent in parents if parent in by_id]
+    return awaited
 
 
 def _plan_snapshots(home: Home, kept: list[JobFolder], result: Plan) -> None:
@@ -133,36 +154,68 @@ def carry_out(planned: Plan) -> list[Item]:
     def changed(job: JobFolder) -> bool:
         return planned.launches.get(job.id) != len(job.launches())
 
-    removed = []
-    jobs = (JobFolder(item.path) for item in planned.items if item.kind == "job")
-    stranded = _clean_elsewhere([job for job in jobs if job.launches() and not changed(job)])
-    for item in (item for item in planned.items if item.path not in stranded):
-        watched = [JobFolder(item.path)] if item.kind == "job" else _folders(planned.stores)
-        if not any(map(changed, watched)):
-            remove(item.path)
-            removed.append(item)
-    if not any(changed(job) or not job.launches() for job in _folders(planned.stores)):
-        for path in (path for store in planned.stores for path in store.path.glob("objects/*")):
+    trash: dict[Item, Path] = {}
+    going = {JobFolder(item.path): item for item in planned.items if item.kind == "job"}
+    with cleaning(planned.stores):  # Only renames happen here, so submitters do not wait long.
+        for job in going:
+            refresh(job.path)
+        present = _folders(planned.stores)
+        busy = [job for job in present if changed(job)]
+        awaited = _awaited(busy, list(going))
+        free = [
+            job for job in present if job in going and job not in busy and job.id not in awaited
+        ]
+        stranded = _clean_elsewhere([job for job in free if job.launches()], planned.launches)
+        for job in (job for job in free if job not in stranded):
+            trash[going[job]] = set_aside(job.path)
+        rest = {_REMAINS} if busy or stranded else {_REMAINS, "snapshot", "runtime"}
+        for item in (item for item in planned.items if item.kind in rest and item.path.exists()):
+            trash[item] = set_aside(item.path)
+    for path in trash.values():
+        shutil.rmtree(path, ignore_errors=True)
+    for store in planned.stores:
+        _remove_unused_objects(store)
+    return [item for item in planned.items if item in trash]
+
+
+def _remove_unused_objects(store: Home) -> None:
+    """Remove the stored files that no snapshot links to, and stop if a submission begins."""
+    if not (names := records.names_in(store.path / "objects")):
+        return
+    with cleaning([store]):
+        known, due = set(records.names_in(store.path / "jobs")), time.monotonic() + _BETWEEN_CHECKS
+        if any(not job.launches() and job.path.exists() for job in store.folders()):
+            return
+        for path in (store.path / "objects" / name for name in names):
+            if time.monotonic() > due:
+                refresh(store.path / "jobs")
+                if not known.issuperset(records.names_in(store.path / "jobs")):
+                    return
+                due = time.monotonic() + _BETWEEN_CHECKS
             with suppress(OSError):
                 if path.stat().st_nlink == 1:
                     path.unlink()
-    return removed
 
 
-def _clean_elsewhere(jobs: list[JobFolder]) -> set[Path]:
+def _clean_elsewhere(jobs: list[JobFolder], launches: dict[str, int]) -> set[JobFolder]:
     """Remove the jobs' folders behind SSH, and return the mirrors of those where that failed.
 
     These mirrors must be kept, because they are the only record of how to reach the folders.
     """
     from ...targets.remote import places
 
-    stranded: set[Path] = set()
+    stranded: set[JobFolder] = set()
     parts = [(job, place) for job in jobs if not job.kind.rented for place in job.places()]
     for session in {places.session_of(place) for _, place in parts}:
         own = [(job, place) for job, place in parts if places.session_of(place) is session]
         try:
-            session.ask("forget", jobs=[places.reference(*part) for part in own])
+            references = [places.reference(*part) for part in own]
+            gone = session.ask("forget", jobs=references, launches=[launches[j.id] for j, _ in own])
         except DdpwError as error:
             warn(f"keeping the jobs on {own[0][1].target}, to remove them there later. {error}")
-            stranded |= {job.path for job, _ in own}
+            stranded |= {job for job, _ in own}
+            continue
+        for job, place in (part for part, is_gone in zip(own, gone, strict=True) if not is_gone):
+            warn(f"keeping job {job.id}, which has been retried on {place.target} itself.")
+            stranded.add(job)
     return stranded

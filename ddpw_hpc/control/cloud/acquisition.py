@@ -34,7 +34,7 @@ class Acquisition:
         self._launch, self._platform = launch, launch.job.platform
         self._quotes, self._wanted, self._trials = list(quotes), wanted, trials
         self._timeout = Provisioning(**self._platform.provisioning).timeout
-        self._kind = kind_of(launch)
+        self._reuse_key = reuse_key(launch)
         self._ordered: dict[Lease, Quote] = {}
         self._reasons: dict[str, list[str]] = {}
         self.ready: dict[Lease, Box] = {}
@@ -69,7 +69,7 @@ class Acquisition:
 
     def _reuse(self) -> None:
         with owned_boxes.lock:
-            for lease in owned_boxes.idle(self._kind)[: self._wanted]:
+            for lease in owned_boxes.idle(self._reuse_key)[: self._wanted]:
                 with suppress(ProviderError):
                     if (box := orders.look(lease)) and box.state == RUNNING:
                         ledger.assign(lease, self._launch, lease.use().ends_at)
@@ -89,7 +89,7 @@ class Acquisition:
         offer, platform = quote.offer, self._platform
         lifetime = self.span(self.rate() + (offer.price or 0), boot=self._timeout).end
         lease = orders.new_lease(self._launch, quote, lifetime)
-        owned_boxes.take(lease, platform.idle_timeout, self._kind)
+        owned_boxes.take(lease, platform.idle_timeout, self._reuse_key)
         say(
             f"renting {lease.name} from {quote.credential.provider}: "
             f"{market.describe(terms.need_of(platform), offer.gpu_type)}, at "
@@ -144,7 +144,7 @@ class Acquisition:
             self._quotes.clear()
 
 
-def kind_of(launch: Launch) -> str:
+def reuse_key(launch: Launch) -> str:
     """Return a key that is equal for launches that may reuse each other's idle boxes."""
     own = launch.job.platform
     limits = (own.price_cap, own.budget, own.idle_timeout)

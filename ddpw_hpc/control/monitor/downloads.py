@@ -12,24 +12,26 @@ from ...store.folder import JobFolder
 _warned: set[JobFolder] = set()
 
 
-def bring(job: JobFolder, kind: str) -> None:
-    """Fetch one kind of a job's files, if the job is away.
+def bring(job: JobFolder, kind: str, *, again: bool = False) -> bool:
+    """Fetch one kind of a job's files, if the job is away, and return whether that worked.
 
     A failure raises an error, except for logs and metrics, which are shown as far as they came.
+    `again` is for a file that should have come and has not: nothing is taken to be up to date.
     """
     if not job.manifest.away:
-        return
+        return True
     from ...targets.remote import mirrors
 
-    error = mirrors.bring(job.current(), kind)
+    error = mirrors.bring(job.current(), kind, again=again)
     if error and kind not in GROWING:
-        again = " Try again: the transfer goes on where it stopped."
+        hint = " Try again: the transfer goes on where it stopped."
         if isinstance(error, UnreachableError):
-            raise UnreachableError(f"The {kind} of job {job.id} cannot be fetched. {error}{again}")
+            raise UnreachableError(f"The {kind} of job {job.id} cannot be fetched. {error}{hint}")
         raise StoreError(f"The {kind} of job {job.id} cannot be fetched. {error}")
     if error and kind == LOGS and job not in _warned:
         _warned.add(job)
         warn(f"the logs of job {job.id} may be behind. {error}")
+    return not error
 
 
 def follow(job: JobFolder) -> None:

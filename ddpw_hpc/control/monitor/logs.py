@@ -1,19 +1,20 @@
-"""Reading ranks' logs as text, and showing them as they grow."""
+"""Reading ranks' logs as text."""
 
 from __future__ import annotations
 
 import codecs
-import shutil
+import io
+import os
 import sys
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-from ...store.folder import Attempt, JobFolder
+from ...spec.errors import StoreError
+from ...store.folder import Attempt
 
 _CHUNK = 1 << 20
-_BAR_INTERVAL = 10.0
+_SHORT = 1 << 16
 
 
 def prefix(rank: int, labelled: bool) -> str:
@@ -43,33 +44,73 @@ def tail_start(path: Path, count: int) -> int:
 
 
 class Reader:
-    """A reader of whole lines from a growing file."""
+    """A reader of whole lines from a growing file, which stays open until `close` or its end."""
 
     def __init__(self, path: Path, tail: int | None = None) -> None:
         """Start at the beginning of the file, or `tail` lines before its end."""
-        self.unfinished = ""
         self._path, self._offset = path, 0 if tail is None else tail_start(path, tail)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._file: io.FileIO | None = None
+        self._pieces: list[str] = []
+        """The line that has not ended yet."""
+        self._length = self._trimmed_length = 0
+
+    @property
+    def unfinished(self) -> str:
+        """The line that has not ended yet, or the start of it if it is very long."""
+        return self._pieces[0][:_SHORT] if self._pieces else ""
 
     def lines(self, *, to_end: bool = False) -> Iterator[str]:
         """Yield the lines that are new since the last call, and with `to_end` an unfinished one."""
-        try:
-            with open(self._path, "rb") as file:
-                file.seek(self._offset)
-                while data := file.read(_CHUNK):
-                    self._offset += len(data)
-                    *whole, rest = (self.unfinished + self._decoder.decode(data)).split("\n")
-                    # A bar that never ends its line must not grow without bound.
-                    self.unfinished = rest[max(rest.rstrip().rfind("\r"), 0) :]
-                    yield from map(as_shown, whole)
-                    if len(data) < _CHUNK:  # Caught up: give other ranks their turn.
-                        break
-        except FileNotFoundError:
-            pass
+        while data := self._read():
+            *whole, rest = self._decoder.decode(data).split("\n")
+            if whole:
+                whole[0] = self._take() + whole[0]
+            self._keep(rest)
+            yield from map(as_shown, whole)
+            if len(data) < _CHUNK:  # Caught up: give other ranks their turn.
+                break
         if to_end:
-            rest, self.unfinished = self.unfinished + self._decoder.decode(b"", True), ""
-            if as_shown(rest):
-                yield as_shown(rest)
+            self.close()
+            if last := as_shown(self._take() + self._decoder.decode(b"", True)):
+                yield last
+
+    def close(self) -> None:
+        """Close the file. The next call of `lines` opens it again, and goes on where it was."""
+        if file := self._file:
+            self._file = None
+            with suppress(OSError):
+                file.close()
+
+    def _read(self) -> bytes:
+        try:
+            self._file = self._file or io.FileIO(self._path)
+            data = os.pread(self._file.fileno(), _CHUNK, self._offset)
+        except FileNotFoundError:
+            self.close()
+            return b""
+        except OSError as error:
+            self.close()
+            raise StoreError(f"Cannot read {self._path}: {error.strerror}.") from error
+        self._offset += len(data)
+        return data
+
+    def _keep(self, text: str) -> None:
+        """Add to the unfinished line, and drop what a progress bar has drawn over.
+
+        A long line is joined only when it has doubled, so that its cost is linear in its length.
+        """
+        self._pieces.append(text)
+        self._length += len(text)
+        if self._length <= _SHORT or self._length > 2 * self._trimmed_length:
+            line = "".join(self._pieces)
+            self._pieces = [line[max(line.rstrip().rfind("\r"), 0) :]]
+            self._length = self._trimmed_length = len(self._pieces[0])
+
+    def _take(self) -> str:
+        line, self._pieces = "".join(self._pieces), []
+        self._length = self._trimmed_length = 0
+        return line
 
 
 def lines(
@@ -78,7 +119,8 @@ def lines(
     """Yield one rank's log lines, or those of all ranks in turn with their rank as a prefix."""
     for number in attempt.logged_ranks() if rank is None else [rank]:
         label = prefix(number, rank is None and world_size > 1)
-        yield from (label + line for line in Reader(attempt.log(number), tail).lines(to_end=True))
+        with closing(Reader(attempt.log(number), tail)) as reader:
+            yield from (label + line for line in reader.lines(to_end=True))
 
 
 def text(attempt: Attempt, world_size: int, rank: int | None, tail: int | None = None) -> str:
@@ -91,63 +133,3 @@ def show(text: Iterable[str]) -> None:
     for line in text:
         sys.stdout.write(line.encode(encoding, "replace").decode(encoding) + "\n")
     sys.stdout.flush()
-
-
-class Follower:
-    """A printer of a job's new output, which moves on from one attempt to the next."""
-
-    def __init__(
-        self, job: JobFolder, rank: int | None, first: Attempt | None, tail: int | None = None
-    ) -> None:
-        """Start with the attempt `first`, or by default with the current launch's first."""
-        self._job, self._rank = job, rank
-        self._labelled = rank is None and job.platform.world_size > 1
-        self._attempt = first
-        self._readers: dict[int, Reader] = {}
-        if first and tail is not None:
-            shown = (number for number in first.logged_ranks() if rank in (None, number))
-            self._readers = {number: Reader(first.log(number), tail) for number in shown}
-        self._on_terminal = sys.stdout.isatty()
-        self._bar, self._bar_time = "", time.monotonic()
-
-    def pump(self, *, to_end: bool = False) -> None:
-        """Print the output that has appeared since the last call."""
-        for attempt in self._job.current().attempts():
-            if self._attempt is None or attempt.number > self._attempt.number:
-                if self._attempt:
-                    self._read(to_end=True)
-                    print(f"ddpw: attempt {attempt.number} begins", file=sys.stderr, flush=True)
-                self._attempt, self._readers = attempt, {}
-        self._read(to_end=to_end)
-
-    def _read(self, *, to_end: bool) -> None:
-        for rank in self._attempt.logged_ranks() if self._attempt else ():
-            if self._attempt and self._rank in (None, rank):
-                reader = self._readers.setdefault(rank, Reader(self._attempt.log(rank)))
-                show(self._labelled_lines(rank, reader, to_end))
-        self._show_bar()
-
-    def _labelled_lines(self, rank: int, reader: Reader, to_end: bool) -> Iterator[str]:
-        for line in reader.lines(to_end=to_end):
-            if self._on_terminal and self._bar:
-                sys.stdout.write("\r\x1b[K")
-                self._bar = ""
-            yield prefix(rank, self._labelled) + line
-
-    def _show_bar(self) -> None:
-        """Show the first unfinished line, which is usually a progress bar.
-
-        A terminal has it redrawn in place. Elsewhere only a bar is printed, and only at intervals.
-        """
-        unfinished = ((rank, r.unfinished) for rank, r in sorted(self._readers.items()))
-        rank, text = next(((rank, text) for rank, text in unfinished if text.strip()), (0, ""))
-        bar = prefix(rank, self._labelled) + as_shown(text)
-        if not text or bar == self._bar:
-            return
-        if self._on_terminal:
-            sys.stdout.write("\r\x1b[K" + bar[: shutil.get_terminal_size().columns - 1])
-            sys.stdout.flush()
-            self._bar = bar
-        elif "\r" in text and time.monotonic() - self._bar_time > _BAR_INTERVAL:
-            show([bar])
-            self._bar, self._bar_time = bar, time.monotonic()

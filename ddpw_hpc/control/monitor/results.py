@@ -4,30 +4,56 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO
 
 from ...node.common import project_imports
-from ...spec.errors import DdpwError
+from ...spec.errors import DdpwError, StoreError
 from ...store import pickles, records
 from ...store.changes import RESULTS, WITHHELD
-from ...store.folder import Attempt, JobFolder
-from . import downloads
+from ...store.folder import Attempt, JobFolder, Launch
+from ...store.schema import End
+from . import downloads, visibility
 
 _scripts: dict[str, ModuleType] = {}
 
 
-def read(job: JobFolder, path: Path) -> Any:
-    """Load the result at `path`, fetching it first if needed. Return None if there is no file."""
-    names = records.names_in(path.parent)
-    if path.name not in names and path.name + WITHHELD in names:
-        downloads.bring(job, RESULTS)
-    elif path.name not in names:
+def read(job: JobFolder, path: Path, end: End) -> Any:
+    """Load the result at `path`, which a rank stored before `end`.
+
+    It is fetched or waited for if necessary. A StoreError is raised if it is gone.
+    """
+    if job.manifest.kind not in ("wrapper", "remote"):
         return None
+
+    def missing() -> list[Path]:
+        return [] if path.name in records.names_in(path.parent) else [path]
+
+    names = records.names_in(path.parent)
+    if path.name not in names:
+        if is_withheld := path.name + WITHHELD in names:
+            downloads.bring(job, RESULTS)
+        if not job.manifest.stores_none and not is_withheld:
+            if not job.manifest.away and visibility.patience(job, end):
+                visibility.uncover(job, path.parent)
+            if missing():
+                return None
+        elif visibility.await_files(job, end, RESULTS, missing):
+            raise gone(job, "result", path)
     return _load(job, lambda: open(path, "rb"))
+
+
+def gone(job: JobFolder, what: str, path: Path) -> StoreError:
+    """Return the error for a file that a job has written, but that is no longer there."""
+    also = f", here and on {job.where}" if job.manifest.away else ""
+    again = "" if job.manifest.sweep else f" `ddpw retry {job.id}` runs the job again."
+    return StoreError(
+        f"Job {job.id} stored a {what} as {path}, but that file is missing{also}. It was deleted, "
+        f"perhaps by a purge of the file system.{again}"
+    )
 
 
 def from_bytes(job: JobFolder, data: bytes) -> Any:
@@ -83,8 +109,15 @@ def attempt_of(job: JobFolder, number: int | None = None) -> Attempt:
     return attempts[number]
 
 
-def result_of(job: JobFolder, rank: int) -> Any:
-    return read(job, attempt_of(job).result(rank))
+def results_of(job: JobFolder, ranks: Iterable[int], end: End) -> list[Any]:
+    """Return the values of these ranks, from the launch that completed with `end`.
+
+    That is not the latest launch if another caller has retried the job since.
+    """
+    launches = (one for one in map(Launch.listed, reversed(job.launches())) if one.end() == end)
+    launch = next(launches, None) or job.current()
+    attempt = launch.last_attempt() or launch.attempt(launch.submission.first_attempt)
+    return [read(job, attempt.result(rank), end) for rank in ranks]
 
 
 def check_rank(job: JobFolder, rank: int | None) -> int:

@@ -6,10 +6,10 @@ import dataclasses
 from contextlib import suppress
 
 from ...lifecycle import attempts, verdict
-from ...spec.errors import StoreError
+from ...spec.errors import StoreError, UnreachableError
 from ...spec.states import State
-from ...store.folder import JobFolder
-from ...store.records import DiskFullError
+from ...store.folder import JobFolder, Launch
+from ...store.records import DiskFullError, refresh
 from ...store.schema import End, cancelled
 from ...targets import target_of
 from ...targets.protocol import Report
@@ -20,7 +20,12 @@ def status(job: JobFolder, *, fresh: bool = False) -> Report:
 
     With `fresh`, the scheduler is asked even if there is a recent answer.
     """
-    launch = job.current()
+    return of_launch(job.current(), fresh=fresh)
+
+
+def of_launch(launch: Launch, *, fresh: bool = False) -> Report:
+    """Return the state of one launch, as `status` does for the latest."""
+    job = launch.job
     if end := launch.end():
         return Report.of(end)
     target = target_of(job)
@@ -52,22 +57,50 @@ def status(job: JobFolder, *, fresh: bool = False) -> Report:
         return Report.of(launch.end() or dataclasses.replace(guess, time=report.end.time))
 
 
+def every_launch(job: JobFolder) -> list[Launch]:
+    """Return all of a job's launches, as they are now, for a caller that is about to act on them.
+
+    Another host may have added one, which a cache or a mirror would not show yet.
+    """
+    if job.manifest.away and not job.kind.rented:
+        from ...targets.remote.target import catch_up
+
+        catch_up(job)
+    launches = job.fresh_launches() or [job.current()]
+    for launch in launches:
+        refresh(launch.path)
+    return launches
+
+
 def cancel(job: JobFolder, why: str = "The job was cancelled.") -> bool:
-    """Cancel a job, and return False if it had already ended.
+    """Cancel every launch of a job that has no end, and return False if there was none.
 
     Once the cancellation is recorded, it stands whatever the ranks do.
     """
-    launch, end = job.current(), cancelled(why)
+    try:
+        launches = every_launch(job)
+    except UnreachableError as error:
+        if job.current().end():
+            return False
+        raise UnreachableError(f"Job {job.id} may still be running. {error}") from None
+    outcomes = [cancel_launch(launch, why) for launch in reversed(launches)]
+    return any(outcomes)
+
+
+def cancel_launch(launch: Launch, why: str) -> bool:
+    """Cancel one launch, and return False if it had already ended."""
+    job, end = launch.job, cancelled(why)
     if job.manifest.away:
         from ...targets.remote import Remote
 
         target = target_of(job)
         assert isinstance(target, Remote)
         return not launch.end() and target.cancel(launch, end)
-    if status(job).end:
+    if of_launch(launch).end:
         return False
     with suppress(StoreError):  # A full disk must not keep a job alive.
         if launch.conclude(end) is not end:
             return False
+    refresh(launch.path)  # Its submitter may have recorded the handle meanwhile.
     target_of(job).stop(launch)
     return True

@@ -10,44 +10,56 @@ from ...machine.processes import is_this_process
 from ...machine.signals import pause_after
 from ...spec.errors import WaitTimeoutError
 from ...spec.messages import say
-from ...spec.site import LOCAL
 from ...spec.states import State
 from ...spec.units import show_seconds
-from ...store.changes import LOGS
 from ...store.folder import Attempt, JobFolder
 from ...store.schema import End
-from . import downloads, gpu_hold, logs, status
+from . import gpu_hold, status
+from .follower import Follower
+from .log_files import LogFiles
+from .watch import Watch
 
 
-def polls(job: JobFolder, timeout: float | None = None) -> Generator[End | None, None, None]:
-    """Poll a job, yielding None each time that it has not ended, and finally its end."""
-    start, longest = time.monotonic(), 0.1 if job.platform.target == LOCAL else 0.5
-    was_unknown = False
+def polls(
+    job: JobFolder, timeout: float | None = None, watch: Watch | None = None
+) -> Generator[End | None, None, None]:
+    """Poll a job, yielding None each time that it has not ended, and finally its end.
+
+    Most polls touch no file: `watch` decides when to look at the job.
+    """
+    start, watch = time.monotonic(), watch or Watch(job)
+    was_unknown, is_last, tended = False, timeout == 0, 0
     with _letting_go(job), closing(gpu_hold.Wait(job)) as hold:
-        while (report := status.status(job)).end is None:
-            if timeout != 0:
+        while (report := watch.report(now=is_last)).end is None:
+            if timeout != 0 and tended != watch.looks:
+                tended = watch.looks
                 hold.tend()
             if job.manifest.away and was_unknown != (report.state is State.UNKNOWN):
                 was_unknown = not was_unknown
                 lost = f"is out of reach, and goes on. Trying again. {report.detail}"
                 say(f"job {job.id} {lost if was_unknown else 'is within reach again.'}")
             yield None
-            waited = time.monotonic() - start
-            if timeout is not None and waited >= timeout:
+            if is_last:
                 raise WaitTimeoutError(
-                    f"Job {job.id} is still {report.state} after {show_seconds(timeout)}. "
+                    f"Job {job.id} is still {report.state} after {show_seconds(timeout or 0)}. "
                     "It goes on."
                 )
-            pause = max(pause_after(waited / 8, longest), 0.02)
-            time.sleep(pause if timeout is None else min(pause, timeout - waited))
+            waited = time.monotonic() - start
+            pause = max(pause_after(waited / 8, 0.1), 0.02)
+            if timeout is not None and waited + pause >= timeout:
+                is_last, pause = True, max(timeout - waited, 0)
+            time.sleep(pause)
     yield report.end
 
 
 def wait(
-    job: JobFolder, timeout: float | None = None, meanwhile: Callable[[], object] = lambda: None
+    job: JobFolder,
+    timeout: float | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
+    watch: Watch | None = None,
 ) -> End:
     """Wait for a job and return its end, calling `meanwhile` after each poll before that."""
-    with closing(polls(job, timeout)) as looks:
+    with closing(polls(job, timeout, watch)) as looks:
         while (end := next(looks)) is None:
             with _letting_go(job):
                 meanwhile()
@@ -79,13 +91,11 @@ def _let_go(job: JobFolder) -> None:
         )
 
 
-def follow(
-    job: JobFolder, rank: int | None = None, first: Attempt | None = None, tail: int | None = None
-) -> End:
-    """Print a job's logs as they grow, and return its end."""
-    follower = logs.Follower(job, rank, first, tail)
-    downloads.follow(job)
-    end = wait(job, meanwhile=follower.pump)
-    downloads.bring(job, LOGS)
-    follower.pump(to_end=True)
+def follow(job: JobFolder, files: LogFiles | None = None, first: Attempt | None = None) -> End:
+    """Print a job's logs as they grow, from the attempt `first` on, and return its end."""
+    watch, files = Watch(job), files or LogFiles(job, lazily=True)
+    files.follow()
+    with closing(Follower(watch, files, first)) as follower:
+        end = wait(job, meanwhile=follower.pump, watch=watch)
+        follower.finish(end)
     return end

@@ -30,11 +30,11 @@ class _Entry:
 class Pool:
     """A queue of prepared jobs, with one thread that starts them and settles their futures.
 
-    At most `places` jobs are under way at once. None means no limit.
+    At most `slots` jobs are under way at once. None means no limit.
     """
 
-    def __init__(self, places: int | None) -> None:
-        self._places = places
+    def __init__(self, slots: int | None) -> None:
+        self._slots = slots
         self._entries: list[_Entry] = []
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
@@ -58,7 +58,7 @@ class Pool:
         taken = {other.slot for other in self._entries}
         first_in_line = not any(other.slot is None for other in self._entries if other is not entry)
         slot = next(slot for slot in range(len(taken) + 1) if slot not in taken)
-        if (first_in_line or entry in self._entries) and slot < (self._places or slot + 1):
+        if (first_in_line or entry in self._entries) and slot < (self._slots or slot + 1):
             submission.start(entry.job, attached=True, slot=slot)
             entry.slot = slot
 
@@ -74,7 +74,7 @@ class Pool:
                 if self._advance(entry):
                     with self._lock:
                         self._entries.remove(entry)
-            time.sleep(0.05 if self._places else 0.25)
+            time.sleep(0.05 if self._slots else 0.25)
 
     def _advance(self, entry: _Entry) -> bool:
         """Start, poll or withdraw one job, and return whether its future is settled."""

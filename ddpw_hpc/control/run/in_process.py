@@ -56,7 +56,7 @@ def fits(platform: Platform) -> bool:
 def record(request: job_request.Request, job: JobFolder) -> Launch:
     """Write the folder of a job that has no agent, snapshot or payload, and return its launch."""
     manifest = dataclasses.replace(
-        job_request.describe(request, job.id, Code(), ""), in_process=True
+        job_request.describe(request, job.id, Code(), ""), in_process=True, stores_none=True
     )
     records.write(job.path / "job.json", manifest)
     job.checkpoints.mkdir()
@@ -98,11 +98,7 @@ def run_rank(
     hidden = [environment[name] for name in spec.platform.secrets]
     with _as_rank(environment), _logged(launch.job, attempt, rank, hidden) as log:
         try:
-            if spec.kind == "wrapper":
-                value = task_call.call_wrapped(call, spec.platform, attempt, lambda: None)
-            else:
-                value = task_call.call_remote(call, spec.platform, lambda: None)
-            task_call.store_result(attempt, rank, value)
+            task_call.store_result(attempt, rank, _value(spec, call, attempt))
         except context.Requeue:
             ended(End("requeued", Failure("requeued", "The task asked to be requeued.")))
         except BaseException as error:
@@ -111,17 +107,27 @@ def run_rank(
                     attempt.conclude(cancelled("The job was interrupted in its caller."))
                 )
                 raise
-            if not failures.is_clean_exit(error):
-                failure = Mask(hidden).failure(failures.from_exception(error, rank))
-                log.write(failure.traceback.encode(errors="replace"))
-                ended(End("failed", failure))
-                return error
-            ended(End("completed"))
+            failure = Mask(hidden).failure(failures.from_exception(error, rank))
+            log.write(failure.traceback.encode(errors="replace"))
+            ended(End("failed", failure))
+            return error
         else:
             ended(End("completed"))
         finally:
             task_call.leave_process_group()
     return None
+
+
+def _value(spec: JobSpec, call: Payload, attempt: Attempt) -> object:
+    """Call the function and return its value, which is None if it exits with code 0."""
+    try:
+        if spec.kind == "wrapper":
+            return task_call.call_wrapped(call, spec.platform, attempt, lambda: None)
+        return task_call.call_remote(call, spec.platform, lambda: None)
+    except SystemExit as error:
+        if isinstance(error, context.Requeue) or not failures.is_clean_exit(error):
+            raise
+        return None
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import os
+import shutil
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from typing import Any
 
 from ...machine import processes, secrets
@@ -15,15 +17,16 @@ from ...machine.device_locks import Claim, Slots
 from ...node.supervision import multi_host
 from ...spec.errors import DdpwError, PlatformError, StoreError
 from ...store import mirror, records
-from ...store.changes import Changes
-from ...store.folder import JobFolder, Launch
-from ...store.home import Home, remove
-from ...store.schema import End, Submission, cancelled
+from ...store.changes import Changes, Piece
+from ...store.folder import Attempt, JobFolder, Launch, LaunchExistsError
+from ...store.home import Home, remove, set_aside
+from ...store.records import refresh
+from ...store.schema import End, Handle, Submission, cancelled
 from ...targets import target_of
 from ...targets.host import Host
 from ...targets.protocol import Report
-from ..monitor import status
-from ..submit import submission
+from ..monitor import logs, status, visibility
+from ..submit import clean_marker, submission
 from . import login_environment
 
 Reference = dict[str, Any]
@@ -38,6 +41,14 @@ def _open(reference: Reference) -> JobFolder:
 
 def _has(job: JobFolder, launch: int) -> bool:
     return f"launch-{launch}" in job.names()
+
+
+def _readable(job: JobFolder, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """Yield the pieces, and report a failed read as an error of this job, to be asked for again."""
+    try:
+        yield from pieces
+    except OSError as error:
+        raise StoreError(f"Cannot read {error.filename or job.path}: {error.strerror}.") from error
 
 
 def _check_secrets(job: JobFolder) -> None:
@@ -68,6 +79,8 @@ class Jobs:
                     _check_secrets(folder)
                     record = Submission(time.time(), first_attempt, caller)
                     submission.begin(folder.add_launch(launch, record))
+                except LaunchExistsError:  # A caller on this machine has started the same retry.
+                    pass
                 except Exception:
                     if not folder.launches():
                         remove(folder.path)
@@ -78,19 +91,26 @@ class Jobs:
         handle = folder.launch(launch).handle()
         return dataclasses.asdict(handle) if handle else {}
 
-    def look(self, questions: list[dict[str, Any]], fresh: bool) -> list[Any]:
+    def look(self, questions: list[dict[str, Any]], fresh: bool, again: bool) -> list[Any]:
         """Return a report for each job that is asked about, and send its files' changes."""
         answers: list[Any] = []
         for index, question in enumerate(questions):
             try:
-                answers.append(self._look(index, fresh, **question))
+                answers.append(self._look(index, fresh, again, **question))
             # One job's error must not hide the answers for the others.
             except (StoreError, PlatformError) as error:
                 answers.append({"error": f"On {processes.host()}: {error}"})
         return answers
 
     def _look(
-        self, index: int, fresh: bool, job: Reference, launch: int, kinds: list[str], known: Any
+        self,
+        index: int,
+        fresh: bool,
+        again: bool,
+        job: Reference,
+        launch: int,
+        kinds: list[str],
+        known: Any,
     ) -> dict[str, Any] | None:
         folder = _open(job)
         if not _has(folder, launch):
@@ -104,23 +124,63 @@ class Jobs:
         )
         if known is not None:
             self._changes[job["name"]] = Changes(folder, known)
-        for head, data in self._changes[job["name"]].since(launch, frozenset(kinds)):
+        uncached = again or bool(end and visibility.patience(folder, end))
+        pieces = self._changes[job["name"]].since(launch, frozenset(kinds), uncached=uncached)
+        for head, data in _readable(folder, pieces):
             self._emit(head | {"job": index}, data)
         return dataclasses.asdict(report) | {"settled": bool(settled)}
 
-    def cancel(self, job: Reference, launch: int, why: str) -> bool:
-        """Cancel a launch, and return whether it ends as cancelled.
+    def tails(
+        self,
+        job: Reference,
+        stages: list[str],
+        rank: int | None,
+        lines: int | None,
+        again: bool,
+        sizes: dict[str, int],
+    ) -> None:
+        """Send the stages' logs from the `sizes` that the caller has, or their last `lines`."""
+        folder = _open(job)
+        for name in stages if "job.json" in folder.names() else ():
+            stage = Attempt(folder.path / name, 0)
+            if again:
+                visibility.uncover(folder, stage.path)
+            for log in (stage.log(one) for one in stage.logged_ranks() if rank in (None, one)):
+                if again:
+                    refresh(log)
+                if (start := sizes.get(f"{name}/{log.name}")) is None:
+                    # One byte more is the newline by which the caller finds the first line.
+                    start = 0 if lines is None else max(logs.tail_start(log, lines) - 1, 0)
+                pieces = Changes(folder, {}).rest_of(f"{name}/{log.name}", start)
+                for head, data in _readable(folder, pieces):
+                    self._emit(head, data)
+
+    def launches(self, job: Reference, after: int) -> list[dict[str, Any]]:
+        """Describe the launches with a number above `after`."""
+        found = []
+        for launch in (one for one in _open(job).fresh_launches() if one.number > after):
+            handle, submitted = launch.handle() or Handle(), dataclasses.asdict(launch.submission)
+            ids = {"slurm_id": handle.slurm_id, "cluster": handle.cluster}
+            found.append({"number": launch.number, "submission": submitted, **ids})
+        return found
+
+    def cancel(self, job: Reference, launch: int, why: str) -> bool | None:
+        """Cancel a launch, and return whether it ends as cancelled, or None if the job is not here.
 
         A launch that has not arrived yet is recorded as cancelled, so that it never starts.
         """
         folder = _open(job)
         if "job.json" not in folder.names():
-            return True
+            return None
+        own = folder.launch(launch)
         with mirror.locked(folder.path, "start"):
-            if not _has(folder, launch):
-                record = Submission(time.time(), 0, processes.identify(os.getpid()))
-                folder.add_launch(launch, record).conclude(cancelled(why))
-            end = None if status.cancel(folder, why) else folder.launch(launch).end()
+            if own not in folder.fresh_launches():
+                earlier = folder.attempts()
+                first = earlier[-1].number + 1 if earlier else 0
+                record = Submission(time.time(), first, processes.identify(os.getpid()))
+                with suppress(LaunchExistsError):
+                    folder.add_launch(launch, record).conclude(cancelled(why))
+            end = None if status.cancel_launch(own, why) else own.end()
         return end is None or end.reason == "cancelled"
 
     def withdraw(self, job: Reference, launch: int) -> None:
@@ -148,14 +208,22 @@ class Jobs:
         found = stack_requests.ask(folder, None if trial is None else Sweep(folder)[trial])
         return [dataclasses.asdict(node) for node in found]
 
-    def forget(self, jobs: list[Reference]) -> None:
-        """Remove ended jobs, and the snapshots that only they used."""
+    def forget(self, jobs: list[Reference], launches: list[int]) -> list[bool]:
+        """Remove ended jobs, and the snapshots that only they used. Return which jobs are gone.
+
+        A job stays if it has more launches than the caller knows of.
+        """
         from ..admin import cleanup
 
-        for job in jobs:
-            remove(login_environment.folder(job).path)
         stores = [login_environment.store(job["root"]) for job in jobs]
+        folders = [login_environment.folder(job) for job in jobs]
+        with clean_marker.cleaning(stores):
+            gone = [len(f.fresh_launches()) <= n for f, n in zip(folders, launches, strict=True)]
+            trash = [set_aside(folder.path) for folder in itertools.compress(folders, gone)]
+        for path in trash:
+            shutil.rmtree(path, ignore_errors=True)
         cleanup.carry_out(cleanup.plan(Home.default(), math.inf, stores))
+        return gone
 
     def reserve(self, job: Reference, launch: int, attempt: int) -> str:
         """Lock this host's devices for a job that spans several hosts. Return "", or why not."""

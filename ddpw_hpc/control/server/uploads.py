@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...spec.errors import DdpwError, UnschedulableError
+from ...spec.errors import DdpwError, StoreError, UnschedulableError
 from ...spec.kinds import kind_of
 from ...spec.platform import Platform, to_json
 from ...store import mirror, records, runtime, snapshots
@@ -21,6 +21,7 @@ from ...store.schema import Manifest
 from ...targets import batch_target, target_named
 from ...targets.host import Host
 from ...transport.wire import Message
+from ..submit.clean_marker import wait_for_cleans
 from . import login_environment
 
 
@@ -74,21 +75,30 @@ class Uploads:
         )
         _check(record)
         self._offered = _Offer(store, job["name"], record, files, links, templates)
-        objects = store.area("objects")
-        return [digest for digest in set(files.values()) if not snapshots.has(objects, digest)]
+        return _lacking(store, files)
 
     def deliver(self) -> str | None:
-        """Receive the last offer's files and write its job folder. Return its snapshot's name."""
+        """Receive the last offer's files and write its job folder. Return its snapshot's name.
+
+        Return "again" if a clean has removed files that were here when the job was offered.
+        """
         assert self._offered
         offer, store = self._offered, self._offered.store
         if store.job(offer.name).path.exists():  # A delivery that was cut off.
             remove(store.job(offer.name).path)
         job = store.new_job(offer.name)
         try:
+            wait_for_cleans(job)
             self._receive(store, job.path)
             code = offer.manifest.code
             if code.snapshot:
-                snapshot = snapshots.publish(store, "snapshots", offer.files, offer.links)
+                try:
+                    snapshot = snapshots.publish(store, "snapshots", offer.files, offer.links)
+                except StoreError:
+                    if not _lacking(store, offer.files):
+                        raise
+                    remove(job.path)
+                    return "again"
                 start = code.start_in if (snapshot / code.start_in).is_dir() else ""
                 code = dataclasses.replace(code, snapshot=str(snapshot), start_in=start)
             with records.writing(job.path):
@@ -124,6 +134,11 @@ class Uploads:
         if known is None or not (known / RUNTIME_ENTRY).exists():
             known = self._runtimes[store] = runtime.freeze(store)
         return known
+
+
+def _lacking(store: Home, files: dict[str, str]) -> list[str]:
+    objects = store.area("objects")
+    return [digest for digest in set(files.values()) if not snapshots.has(objects, digest)]
 
 
 def with_templates(

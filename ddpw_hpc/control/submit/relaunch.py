@@ -5,22 +5,39 @@ from __future__ import annotations
 import os
 import time
 
-from ...spec.errors import DdpwError
+from ...spec.errors import DdpwError, StoreError
 from ...spec.site import LOCAL
 from ...store.folder import JobFolder
 from ...targets import target_of
-from ..monitor.status import status
+from ..monitor import status
 from . import submission
 
 _PATIENCE = 60.0
 
 
 def relaunch(job: JobFolder) -> None:
-    """Add a launch to a job that has ended, once its last attempt has given up its nodes."""
-    manifest, report = job.manifest, status(job, fresh=True)
+    """Add a launch to a job that has ended, once its last attempt has given up its nodes.
+
+    It takes the number after the launch whose end it has checked. Of several callers that do so at
+    once, one gets that number, and the others are told that the job has been retried already.
+    """
+    try:
+        _relaunch(job)
+    except DdpwError:
+        if job.fresh_launches():
+            raise
+        raise StoreError(
+            f"Job {job.id} cannot be retried: it has been removed, by `ddpw clean` or by hand."
+        ) from None
+
+
+def _relaunch(job: JobFolder) -> None:
+    manifest, last = job.manifest, status.every_launch(job)[-1]
+    report = status.of_launch(last, fresh=True)
     if report.end is None:
+        already = " has been retried already, and" if last.number else ""
         raise DdpwError(
-            f"Job {job.id} is {report.state}. Only a job that has ended can be retried."
+            f"Job {job.id}{already} is {report.state}. Only a job that has ended can be retried."
         )
     if manifest.sweep and report.end.reason == "completed":
         raise DdpwError(f"Every trial of sweep {job.id} has completed, so there is none to retry.")
@@ -36,10 +53,12 @@ def relaunch(job: JobFolder) -> None:
     target = target_of(job)
     target.check(job.platform)
     deadline = time.monotonic() + _PATIENCE
-    while target.holds(job.current()):  # Two attempts must not write checkpoints at once.
+    while target.holds(last):  # Two attempts must not write checkpoints at once.
+        if job.current() != last:
+            break
         if time.monotonic() > deadline:
             raise DdpwError(
                 f"The last attempt of job {job.id} has not let go of its nodes. Try again soon."
             )
         time.sleep(0.1 if job.platform.target == LOCAL else 2)
-    submission.start(job)
+    submission.start(job, last.number + 1)

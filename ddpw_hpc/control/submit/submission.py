@@ -11,12 +11,14 @@ from ...lifecycle import attempts, sweep_ends
 from ...machine import processes
 from ...node.payload import Payload
 from ...spec import checks
+from ...spec.errors import StoreError
 from ...spec.jobspec import JobSpec
 from ...spec.messages import plural, say
 from ...spec.platform import summary
 from ...store import records, runtime, trials
 from ...store.folder import JobFolder, Launch
 from ...store.home import remove
+from ...store.records import refresh
 from ...store.schema import Submission, SweepPlan
 from ...targets import target_named, target_of
 from ..bundle import project_code
@@ -26,6 +28,7 @@ from ..bundle.sweep_spec import SweepSpec, packed
 from ..monitor import gpu_hold, wandb_link
 from ..monitor.status import status
 from . import job_request
+from .clean_marker import wait_for_cleans
 from .job_request import Request
 
 
@@ -57,6 +60,7 @@ def prepare(request: Request, *, finish_on_node: bool = True) -> JobFolder:
     job = request.store.new_job(listed_in=request.configured.home)
     gpu_hold.note_client(job, request.spec.client)
     try:
+        wait_for_cleans(job)
         _fill(job, request, finish_on_node)
     except BaseException:
         remove(job.path)
@@ -92,34 +96,35 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     manifest = job_request.describe(request, job.id, code, "" if away else runtime.freeze(home))
     if request.places:
         job.settle_in(request.places)
-    manifest = dataclasses.replace(manifest, sweep=plan)
+    manifest = dataclasses.replace(manifest, sweep=plan, stores_none=True)
     records.write_once(job.path / "job.json", manifest, durable=True)
     check_secrets(job)
 
 
-def add_launch(job: JobFolder, *, attached: bool, slot: int = 0) -> Launch:
-    launches, earlier = job.launches(), job.attempts()
+def add_launch(job: JobFolder, number: int = 0, *, attached: bool, slot: int = 0) -> Launch:
+    """Add the launch with this number to a job, or raise LaunchExistsError."""
+    earlier = job.attempts() if number else []
     first_attempt = earlier[-1].number + 1 if earlier else 0
     record = Submission(time.time(), first_attempt, processes.identify(os.getpid()), attached, slot)
-    launch = job.add_launch(launches[-1].number + 1 if launches else 0, record)
+    launch = job.add_launch(number, record)
     gpu_hold.make_room(job)
     return launch
 
 
-def start(job: JobFolder, *, attached: bool = False, slot: int = 0) -> None:
-    """Add a launch to a prepared or ended job, and hand it to the target."""
-    is_tied = attached and not job.kind.queued
-    launch = add_launch(
-        job, attached=not job.platform.detach if job.kind.rented else is_tied, slot=slot
-    )
+def start(job: JobFolder, number: int = 0, *, attached: bool = False, slot: int = 0) -> None:
+    """Add launch `number` to a prepared or ended job, and hand it to the target."""
+    is_attached = not job.platform.detach if job.kind.rented else attached and not job.kind.queued
+    launch = add_launch(job, number, attached=is_attached, slot=slot)
     if begin(launch) and job.platform.verbose:
         _announce(launch)
 
 
 def begin(launch: Launch) -> bool:
-    """Hand a new launch to its target. Return False if it ends before that is needed."""
+    """Hand a new launch to its target. Return False if it has ended without running there."""
     try:
-        for parent in attempts.parents(launch):
+        if launch.number or launch.job.manifest.parents:
+            _check_nothing_was_cleaned(launch)
+        for parent in (parent for parent in attempts.parents(launch) if parent.launches()):
             # Record the parent's end if it has one: Slurm refuses to wait for a forgotten job.
             status(parent, fresh=True)
         end = attempts.broken_chain(launch)
@@ -132,7 +137,26 @@ def begin(launch: Launch) -> bool:
         if launch.handle() is None:
             remove(launch.path)
         raise
+    # A cancel that came before the target had the job could not stop it.
+    refresh(launch.path)
+    if (end := launch.end()) and end.reason == "cancelled":
+        target_of(launch.job).stop(launch)
+        return False
     return True
+
+
+def _check_nothing_was_cleaned(launch: Launch) -> None:
+    """Raise if this job is gone, or a job in `after` that it has yet to see complete."""
+    job = launch.job
+    wait_for_cleans(job)
+    if launch not in job.fresh_launches():
+        raise StoreError(f"The job folder {job.path} was removed while the job was being started.")
+    gone = [parent.id for parent in attempts.parents(launch) if not parent.launches()]
+    if gone and not job.has_begun():
+        raise StoreError(
+            f"Job {job.id} was to run after job {', '.join(gone)}, which has been removed, so it "
+            "is not known whether that completed. Submit it anew, without that job in `after`."
+        )
 
 
 def _boxes(launch: Launch) -> AbstractContextManager[None]:

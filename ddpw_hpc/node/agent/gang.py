@@ -86,6 +86,7 @@ class Gang:
             caught=self._signals.caught(self._children),
             said_stop=self._board.has_said_stop(),
             memory_kills=self._kills.count,
+            log_sizes={str(child.rank): child.log.stored for child in self._children},
         )
 
     def _start(self) -> None:

@@ -28,6 +28,8 @@ class Log:
 
     def __init__(self, paths: list[Path], secrets: Iterable[str] = ()) -> None:
         self.size = 0
+        self.stored = 0
+        """The bytes that the first file has taken, which are counted after masking."""
         self.error: OSError | None = None
         self._paths = paths
         self._files: dict[Path, int] = {}
@@ -46,7 +48,8 @@ class Log:
                     self._files[path] = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
                 written = 0
                 while written < len(data):
-                    written += os.write(self._files[path], data[written:])
+                    written += (count := os.write(self._files[path], data[written:]))
+                    self.stored += count if path == self._paths[0] else 0
             except OSError as error:
                 self.error = error
 

@@ -119,7 +119,7 @@ def _sweep_account(
             result.others += [box.name] * (box.name not in result.others)
         elif box.name not in result.left and known[box.name].closed():
             known[box.name].doubt.touch()
-            if problem := teardown.delete(known[box.name]):
+            if problem := teardown.delete(known[box.name], box.id):
                 result.left[box.name] = problem
             elif box.name not in result.deleted:
                 result.deleted.append(box.name)

@@ -27,7 +27,7 @@ class _Ward:
 
     pulse: Pulse
     idle_timeout: float
-    kind: str
+    reuse_key: str
     """What the box was rented as. Another job may reuse it only if it asks for the same."""
     last_busy: float = field(default_factory=time.time)
 
@@ -38,9 +38,9 @@ lock = threading.RLock()
 os.register_at_fork(after_in_child=_wards.clear)
 
 
-def take(lease: Lease, idle_timeout: float, kind: str) -> None:
+def take(lease: Lease, idle_timeout: float, reuse_key: str) -> None:
     """Start a lease's heartbeat and its watching thread. Call this before the box is ordered."""
-    _wards[lease] = _Ward(Pulse(lease), idle_timeout, kind)
+    _wards[lease] = _Ward(Pulse(lease), idle_timeout, reuse_key)
     guard_exit()
     threading.Thread(target=_tend, args=[lease], name="ddpw-lease", daemon=True).start()
 
@@ -79,9 +79,9 @@ def beat(lease: Lease) -> None:
     _wards[lease].pulse.beat()
 
 
-def idle(kind: str) -> list[Lease]:
-    """Return this process's boxes of this kind that have no job. Call this while holding `lock`."""
-    alike = [lease for lease, ward in list(_wards.items()) if ward.kind == kind]
+def idle(reuse_key: str) -> list[Lease]:
+    """Return this process's boxes with this key that have no job. Call it while holding `lock`."""
+    alike = [lease for lease, ward in list(_wards.items()) if ward.reuse_key == reuse_key]
     return [lease for lease in alike if not lease.use().launch and not lease.releasing()]
 
 

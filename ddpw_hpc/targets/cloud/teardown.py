@@ -64,17 +64,23 @@ def _existing(lease: Lease) -> set[str]:
     return ids | ({grant.id} if grant and orders.look(lease) else set())
 
 
-def delete(lease: Lease) -> str:
-    """Delete a lease's box. Return "" once that is confirmed, or else why it is not."""
+def delete(lease: Lease, found: str | None = None) -> str:
+    """Delete a lease's box. Return "" once that is confirmed, or else why it is not.
+
+    `found` is the id of a box with the lease's name, if the caller has just seen one.
+    """
+    if found and not lease.grant():
+        _note(lease, "box", Grant(found))
     credential, grant, errors = lease.intent.credential, lease.grant(), 0
-    ids = {grant.id} if grant else set()
-    asked_at, problem = -_LOOKS_BETWEEN_REQUESTS, ""
+    ids = {box_id for box_id in (found, grant and grant.id) if box_id}
+    asked_at: dict[str, int] = {}
+    problem = ""
     for number in range(_LOOKS):
         try:
-            if ids and number - asked_at >= _LOOKS_BETWEEN_REQUESTS:
-                for box_id in ids:
+            for box_id in sorted(ids):
+                if box_id not in asked_at or number - asked_at[box_id] >= _LOOKS_BETWEEN_REQUESTS:
                     orders.provider_of(lease).destroy(box_id)
-                asked_at = number
+                    asked_at[box_id] = number
             if not (ids := _existing(lease)):
                 if lease.grant() or not _may_yet_appear(lease):
                     return ""

@@ -25,6 +25,7 @@ from .places import reference, secrets_here, session_of
 
 _OWN_FILES = ("payload.pkl", "parameters.jsonl", "arguments.pkl", "arguments.index")
 _CHUNK = 1 << 18
+_MOST_DELIVERIES = 3
 
 
 def _travelling(code: Code, cwd: str) -> Code:
@@ -124,7 +125,13 @@ def deliver(job: JobFolder, place: Place) -> None:
         return name
 
     is_first = code.snapshot and memory.recall()[0] is None
-    if name := session.insist(attempt):
+    names = (session.insist(attempt) for _ in range(_MOST_DELIVERIES))
+    if (name := next((name for name in names if name != "again"), "again")) == "again":
+        raise StoreError(
+            f"The files of job {job.id} were deleted on {place.target} {_MOST_DELIVERIES} times "
+            "while it was being sent. Wait until `ddpw clean` has finished there, and submit again."
+        )
+    if name:
         memory.note(name, files)
         if is_first and code.left_out:
             say(

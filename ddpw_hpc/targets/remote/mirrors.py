@@ -43,7 +43,7 @@ class _Watch:
 
     observations: list[Observation] = field(default_factory=list)
     kinds: frozenset[str] = frozenset()
-    """The kinds of files that the last look fetched."""
+    """The kinds of files that the last finished look fetched."""
     stale_at: float = 0
     unread: bool = False
     following: bool = False
@@ -81,26 +81,28 @@ def last_observations(launch: Launch) -> list[Observation]:
 
 
 def look(
-    launches: list[Launch], *, fresh: bool, kinds: Iterable[str] = ()
+    launches: list[Launch], *, fresh: bool, kinds: Iterable[str] = (), again: bool = False
 ) -> dict[Path, list[Observation]]:
     """Update the mirrors of these launches, and return the observations by launch folder.
 
     They are returned before the locks are released, because another thread's look may fetch other
-    kinds of files than this one.
+    kinds of files than this one. With `again`, the far end compares the mirror's files anew, and
+    does not trust its file system's cache.
     """
     with ExitStack() as stack:  # So that an older record cannot overtake a newer one.
         for path in sorted({launch.job.path for launch in launches}):
             stack.enter_context(mirror.locked(path, "mirror"))
-        _look(launches, fresh, kinds)
+        _look(launches, fresh, kinds, again)
         return {launch.path: last_observations(launch) for launch in launches}
 
 
-def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str]) -> None:
+def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str], again: bool) -> None:
     asked: defaultdict[Session, list[tuple[Launch, Place]]] = defaultdict(list)
     seen: defaultdict[Path, list[Observation]] = defaultdict(list)
+    wanted = {
+        one.path: frozenset([*kinds, *[LOGS] * _watches[one.path].following]) for one in launches
+    }
     for launch in launches:
-        watch = _watches[launch.path]
-        watch.kinds = frozenset([*kinds, *[LOGS] * watch.following])
         for place in launch.job.places():
             if retired := launch.retired(place):
                 seen[launch.path].append(Observation(place, Report.of(retired.end), settled=True))
@@ -108,7 +110,8 @@ def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str]) -> None:
                 asked[session_of(place)].append((launch, place))
     start = time.monotonic()
     replies = side_by_side(
-        partial(s.insist, partial(_ask, s, parts, fresh)) for s, parts in asked.items()
+        partial(s.insist, partial(_ask, s, parts, wanted, fresh, again))
+        for s, parts in asked.items()
     )
     for parts, reply in zip(asked.values(), replies, strict=True):
         for index, (launch, place) in enumerate(parts):
@@ -120,25 +123,34 @@ def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str]) -> None:
         watch.observations = sorted(
             seen[launch.path], key=lambda s: s.place.part.index if s.place.part else 0
         )
+        watch.kinds = wanted[launch.path]
         watch.stale_at = time.monotonic() + min(max(_LEAST_INTERVAL, took), 2)
         if watch.observations and all(observation.settled for observation in watch.observations):
             for kind in watch.kinds:
-                records.mark(launch.path / f".has-{kind}")
+                records.mark(launch.path / _whole(kind))
 
 
-def _ask(session: Session, parts: list[tuple[Launch, Place]], fresh: bool) -> list[Any]:
+def _ask(
+    session: Session,
+    parts: list[tuple[Launch, Place]],
+    wanted: dict[Path, frozenset[str]],
+    fresh: bool,
+    again: bool,
+) -> list[Any]:
     questions = []
     for launch, place in parts:
         job = reference(launch.job, place)
         is_new = job["name"] not in session.notes
-        known = mirror.known(launch.job) if is_new else None
-        kinds = sorted(_watches[launch.path].kinds)
+        known = mirror.known(launch.job) if is_new or again else None
+        kinds = sorted(wanted[launch.path])
         questions.append({"job": job, "launch": launch.number, "kinds": kinds, "known": known})
 
     def receive(head: dict[str, Any], data: bytes) -> None:
         mirror.write(parts[head["job"]][0].job, head, data)
 
-    answers: list[Any] = session.call("look", (), receive, questions=questions, fresh=fresh)
+    answers: list[Any] = session.call(
+        "look", (), receive, questions=questions, fresh=fresh, again=again
+    )
     for (launch, place), answer in zip(parts, answers, strict=True):
         if answer and "error" not in answer:
             session.notes[reference(launch.job, place)["name"]] = True
@@ -161,19 +173,34 @@ def follow(launch: Launch) -> None:
     _watches[launch.path].following = True
 
 
-def bring(launch: Launch, kind: str) -> DdpwError | None:
-    """Update the mirror's files of one kind. Return None, or the error that prevents it."""
+def _whole(kind: str) -> str:
+    """Return the name of the marker which says that the mirror has all files of a kind."""
+    return f".has-{kind}"
+
+
+def has_all(launch: Launch, kind: str) -> bool:
+    return _whole(kind) in launch.names()
+
+
+def bring(launch: Launch, kind: str, *, again: bool = False) -> DdpwError | None:
+    """Update the mirror's files of one kind. Return None, or the error that prevents it.
+
+    With `again`, the far end is asked even if the mirror seemed to have them all.
+    """
     for place in launch.job.places():
         if (retired := launch.retired(place)) and kind in retired.lost:
             return DdpwError(f"{retired.why} What had arrived is in {launch.job.path}.")
-    if f".has-{kind}" in launch.names():
+    if not again and has_all(launch, kind):
         return None
-    watch = _watches[launch.path]
-    if kind not in GROWING or kind not in watch.kinds or time.monotonic() >= watch.stale_at:
-        look([launch], fresh=False, kinds=[kind])
-    for observation in watch.observations:
+    with mirror.locked(launch.job.path, "mirror"):  # So that all three are from the same look.
+        watch = _watches[launch.path]
+        seen, is_recent = (
+            watch.observations,
+            kind in watch.kinds and time.monotonic() < watch.stale_at,
+        )
+    if again or kind not in GROWING or not is_recent:
+        seen = look([launch], fresh=False, kinds=[kind], again=again)[launch.path]
+    for observation in seen:
         if not observation.present and launch.handle():
             return DdpwError(f"The job's folder on {observation.place.target} has been removed.")
-    return next(
-        (observation.error for observation in watch.observations if observation.error), None
-    )
+    return next((observation.error for observation in seen if observation.error), None)

@@ -12,8 +12,9 @@ from ...spec.kinds import kind_of
 from ...spec.messages import warn
 from ...spec.platform import Platform
 from ...spec.states import State
-from ...store.folder import Launch
-from ...store.schema import End, Failure, Handle, Place
+from ...store import records
+from ...store.folder import JobFolder, Launch, LaunchExistsError
+from ...store.schema import End, Failure, Handle, Place, Submission
 from ..protocol import Report, Target, never_arrived
 from . import delivery, mirrors, multi_host
 from .mirrors import Observation
@@ -38,6 +39,10 @@ class Remote(Target):
     def start(self, launch: Launch) -> None:
         places = launch.job.places()
         on_all(places, lambda place: delivery.deliver(launch.job, place))
+        if end := launch.end():  # It was cancelled on its way.
+            with suppress(DdpwError):
+                _ask_to_cancel(launch, end)
+            return
         outcomes = on_each(places, lambda place: _start(launch, place))
         errors = [outcome for outcome in outcomes if isinstance(outcome, DdpwError)]
         if refusals := [error for error in errors if not isinstance(error, UnreachableError)]:
@@ -99,19 +104,16 @@ class Remote(Target):
         The far end's record is the one that counts. UnreachableError is raised if a machine cannot
         be reached.
         """
-        why = end.failure.message if end.failure else ""
-        try:
-            taken = on_all(
-                launch.job.places(),
-                lambda place: ask(launch.job, place, "cancel", launch=launch.number, why=why),
-            )
-        except UnreachableError as error:
-            raise UnreachableError(f"Job {launch.job.id} may still be running. {error}") from None
-        if taken and not any(taken):
+        taken = _ask_to_cancel(launch, end)
+        if taken and all(answer is False for answer in taken):
             mirrors.forget(launch)
             return False
         mirrors.look([launch], fresh=False)
-        return launch.conclude(end).reason == "cancelled"
+        stands = launch.conclude(end)
+        if stands.reason == "cancelled" and (not taken or None in taken):
+            # The job was still on its way, and its submitter may have missed the end just recorded.
+            _ask_to_cancel(launch, end)
+        return stands.reason == "cancelled"
 
     def stop(self, launch: Launch) -> None:
         with suppress(DdpwError):
@@ -122,6 +124,28 @@ class Remote(Target):
 
 
 _TELLING = (State.RUNNING, State.UNKNOWN, State.PENDING)
+
+
+def catch_up(job: JobFolder) -> None:
+    """Add the launches to a mirror that somebody has added on the job's machine itself."""
+    places, known = job.places(), job.current().number
+    for found in ask(job, places[0], "launches", after=known) if len(places) == 1 else ():
+        record = records.decode(found["submission"], Submission)
+        with suppress(LaunchExistsError):
+            launch = job.add_launch(found["number"], dataclasses.replace(record, attached=False))
+            launch.adopt(Handle(found["slurm_id"], found["cluster"]))
+
+
+def _ask_to_cancel(launch: Launch, end: End) -> list[bool | None]:
+    """Return for each machine whether the launch ends as cancelled, or None if it lacks the job."""
+    why = end.failure.message if end.failure else ""
+    try:
+        return on_all(
+            launch.job.places(),
+            lambda place: ask(launch.job, place, "cancel", launch=launch.number, why=why),
+        )
+    except UnreachableError as error:
+        raise UnreachableError(f"Job {launch.job.id} may still be running. {error}") from None
 
 
 def _start(launch: Launch, place: Place) -> object:
