@@ -188,3 +188,8 @@ def test_kill_all_goes_on_past_a_refusal_and_spares_strangers(renter):
     runpod.mend()
     assert renter.cloud("cost")["running"] == 0 and len(vast.running()) == 2
     renter.assert_clean(2)
+
+    runpod.add_stranger(runpod.created[0])  # An order that was carried out after all, and late.
+    runpod.requests.clear()
+    assert renter.cloud("kill-all")["deleted"] == runpod.created and not runpod.running()
+    assert [request.step for request in runpod.requests][:2] == ["list", "destroy"]
