@@ -116,5 +116,6 @@ def script(platform: Platform, words: Words = None, module: AsModule = False) ->
     Nothing is submitted. Without --target, it is the script for slurm.
     """
     from ..control.submit import dry_run
+    from ..targets.scripts import encoded
 
-    sys.stdout.buffer.write(os.fsencode(dry_run.script(spec_of(on_slurm(platform), words, module))))
+    sys.stdout.buffer.write(encoded(dry_run.script(spec_of(on_slurm(platform), words, module))))

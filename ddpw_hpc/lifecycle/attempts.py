@@ -13,6 +13,8 @@ from ..store.schema import Begin, End, Failure, cancelled
 from . import retries, sweep_ends, verdict
 
 _TIME_TO_NOTICE = 20.0
+_VISIBLE_WITHIN = 120
+"""The seconds that a file may take to show on another node. NFS caches for up to a minute."""
 
 
 def next_number(launch: Launch, run: Run) -> int:
@@ -85,17 +87,29 @@ def parents(launch: Launch) -> list[JobFolder]:
     return [JobFolder(Path(folder)) for folder in launch.job.manifest.parents]
 
 
+def _parent_end(parent: JobFolder, deadline: float) -> End | None:
+    """Return a parent's end, waiting until `deadline` for it to become visible."""
+    while "end.json" not in parent.current().names() and time.monotonic() < deadline:
+        time.sleep(1)
+    return parent.current().end()
+
+
 def broken_chain(launch: Launch, *, all_over: bool = False) -> End | None:
     """Return this job's end if a job that it runs after has ended badly, or else None.
 
-    `all_over` says that Slurm has let this job start. Slurm does so however a sweep's workers have
-    ended, so a parent sweep that has no end then counts as failed.
+    `all_over` says that Slurm has let this job start, so every parent should have an end. A file
+    system that caches may show that end late. A parent that still has none has not completed.
     """
-    for parent in parents(launch):
-        # `ddpw clean` removes a completed parent only after its children have ended.
-        end = parent.current().end() if parent.launches() else None
-        if all_over and not end and parent.launches() and parent.manifest.sweep:
-            end = End("failed")
+    deadline = time.monotonic() + _VISIBLE_WITHIN * all_over
+    # `ddpw clean` removes a completed parent only after its children have ended.
+    for parent in (parent for parent in parents(launch) if parent.launches()):
+        end = parent.current().end() or (_parent_end(parent, deadline) if all_over else None)
+        if all_over and not end:
+            return cancelled(
+                f"Cancelled, because it was to run after job {parent.id} "
+                f"({parent.manifest.name}), which had not completed {_VISIBLE_WITHIN} s after "
+                f"Slurm started this one. Once it has, run `ddpw retry {launch.job.id}`."
+            )
         if end and end.reason != "completed":
             why = f" {end.failure.message}" if end.failure else ""
             return cancelled(

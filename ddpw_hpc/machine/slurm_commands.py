@@ -13,14 +13,30 @@ from ..spec.units import parse_seconds
 from . import slurm_job
 
 _FIELDS = ("State", "Reason", "PreemptTime", "RestartCnt", "TimeLeft")
-# How Slurm's commands say that the controller, or the way to it, is down.
+# How Slurm's commands say that the controller, or the way to it, is down. These are whole phrases
+# of Slurm's own, because a site's refusal is free text and may contain any single word.
 UNREACHABLE = (
-    "unable to contact",
-    "timed out",
-    "zero bytes",
-    "connect",
-    "temporarily",
-    "authentication",
+    "unable to contact slurm controller",
+    "socket timed out on send/recv operation",
+    "zero bytes were transmitted or received",
+    "communication connection failure",
+    "communication shutdown failure",
+    "message send failure",
+    "message receive failure",
+    "unexpected message received",
+    "unexpected missing socket error",
+    "insane message length",
+    "protocol authentication error",
+    "invalid authentication credential",
+    "connection forced closed by quiesce timeout",
+    "in standby mode",
+    "rate limit exceeded, please retry",
+    "connection timed out",
+    "connection refused",
+    "connection reset by peer",
+    "transport endpoint is not connected",
+    "resource temporarily unavailable",
+    "' timed out after ",  # Python's words for a command that never answered.
 )
 
 

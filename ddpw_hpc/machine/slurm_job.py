@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 # These describe the user's own Slurm tasks, and srun would take them as a request for ours.
 _PER_TASK = re.compile(
-    r"SRUN_.*|SLURM_(NTASKS.*|NPROCS|CPUS_PER_(TASK|GPU)|TRES_PER_TASK|GPUS|GPUS_PER_TASK|CPU_BIND.*"
-    r"|DISTRIBUTION|STEP.*|PTY_.*|EXPORT_ENV)"
+    r"SRUN_.*|SLURM_(NTASKS.*|NPROCS|CPUS_PER_(TASK|GPU)|TRES_PER_TASK|GPUS|GPUS_PER_.*|GRES"
+    r"|(CPU|GPU|TRES)_BIND.*|DISTRIBUTION|STEP.*|PTY_.*|EXPORT_ENV)"
 )
 TASK_COUNT = "SLURM_NTASKS"
 
@@ -101,6 +101,8 @@ class Step:
     """The number of this task's node."""
     local_task: int
     """This task's number on its node."""
+    local_tasks: int
+    """The number of tasks on this task's node."""
     identity: tuple[str | None, ...]
     """Values that all tasks of this step have in common, and no other step has."""
 
@@ -114,7 +116,15 @@ def step() -> Step:
     tasks, nodes, task, node, local_task = (int(os.environ[f"SLURM_{name}"]) for name in numbers)
     names = ("JOB_ID", "STEP_ID", "RESTART_COUNT", "SRUN_COMM_PORT", "CLUSTER_NAME")
     identity = tuple(os.environ.get(f"SLURM_{name}") for name in names)
-    return Step(tasks, nodes, task, node, local_task, identity)
+    each = _per_node("SLURM_STEP_TASKS_PER_NODE")
+    local_tasks = each[node] if node < len(each) else tasks // nodes
+    return Step(tasks, nodes, task, node, local_task, local_tasks, identity)
+
+
+def _per_node(variable: str) -> list[int]:
+    """Return a number for each node, from a variable that reads like `8(x2),4`."""
+    runs = re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", os.environ.get(variable, ""))
+    return [int(number) for number, times in runs for _ in range(int(times or 1))]
 
 
 def as_task(rank: int, nodes: int, per_node: int) -> dict[str, str]:
@@ -133,6 +143,8 @@ def as_task(rank: int, nodes: int, per_node: int) -> dict[str, str]:
         "SLURM_NODEID": rank // per_node,
         "SLURM_LOCALID": rank % per_node,
     }
+    if "SLURM_CPUS_PER_TASK" not in os.environ and (cpus := cpus_here()):
+        values["SLURM_CPUS_PER_TASK"] = max(1, cpus // per_node)
     return {name: str(value) for name, value in values.items() if "SLURM_PROCID" in os.environ}
 
 
@@ -141,23 +153,23 @@ def without_task_shape(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not _PER_TASK.fullmatch(name)}
 
 
-def held_nodes() -> int:
-    return int(os.environ.get("SLURM_JOB_NUM_NODES", 1))
+def components() -> int:
+    """Return the number of the job's components, which is 1 unless the job is heterogeneous."""
+    return int(os.environ.get("SLURM_HET_SIZE") or 1)
 
 
-def held_gpus() -> int | None:
-    """Return how many GPUs the job holds on each node, or None if the variables do not say."""
+def gpus_here() -> int:
+    """Return how many GPUs Slurm has given to this process's step on this node."""
     for name, share in (
         ("SLURM_GPUS_ON_NODE", 1),
         ("SLURM_GPUS_PER_NODE", 1),
-        ("SLURM_GPUS", held_nodes()),
+        ("SLURM_GPUS", int(os.environ.get("SLURM_JOB_NUM_NODES", 1))),
     ):
         if count := re.search(r"[0-9]+$", os.environ.get(name, "")):
             return int(count[0]) // share
-    return None
+    return 0
 
 
-def held_cpus() -> int:
-    """Return how many CPUs the job holds on the node where it has fewest."""
-    per_node = os.environ.get("SLURM_JOB_CPUS_PER_NODE", "1")  # It reads like `8(x2),4`.
-    return min(map(int, re.findall(r"(?:^|,)([0-9]+)", per_node)), default=1)
+def held_cpus() -> list[int]:
+    """Return how many CPUs the job holds on each node, or nothing if the variables do not say."""
+    return _per_node("SLURM_JOB_CPUS_PER_NODE")

@@ -76,3 +76,9 @@ def show_seconds(seconds: float) -> str:
     ]
     first = next(index for index, (count, _) in enumerate(parts) if count)
     return " ".join(f"{count} {unit}" for count, unit in parts[first : first + 2] if count)
+
+
+def parse_ranges(text: str) -> list[int]:
+    """Return the numbers in a list such as `0-2,5`, as Slurm and Linux write it."""
+    pairs = re.findall(r"([0-9]+)(?:-([0-9]+))?", text)
+    return [number for low, high in pairs for number in range(int(low), int(high or low) + 1)]

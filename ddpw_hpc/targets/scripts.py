@@ -44,11 +44,22 @@ def quote(value: object) -> Shell:
     return Shell(shlex.quote("" if value is None else str(value)).replace("\r", "'$'\\r''"))
 
 
+def encoded(script: str) -> bytes:
+    """Return shell code as bytes, in UTF-8 unless the locale has another way to write it.
+
+    The locale comes first because the code holds paths, which must keep their bytes.
+    """
+    try:
+        return os.fsencode(script)
+    except UnicodeEncodeError:
+        return script.encode("utf-8", "surrogateescape")
+
+
 def _is_whole(command: str) -> bool:
     if not _MAY_CONTINUE.search(command):
         return True
     check = subprocess.run(
-        ["bash", "-O", "extglob", "-n"], input=os.fsencode(command), capture_output=True
+        ["bash", "-O", "extglob", "-n"], input=encoded(command), capture_output=True
     )
     return not check.stderr.strip() and not command.endswith("\\\n")
 
@@ -86,7 +97,7 @@ def shipped() -> dict[str, Path]:
 
 def purpose(template: Path) -> str:
     """Return the comment that a template starts with."""
-    return template.read_text().partition("#}")[0].removeprefix("{#").strip()
+    return template.read_text(encoding="utf-8").partition("#}")[0].removeprefix("{#").strip()
 
 
 def refuse_template(name: str) -> NoReturn:
@@ -179,4 +190,4 @@ def _located(error: Exception, template: Path) -> PlatformError:
 
 def save(launch: Launch, script: str) -> None:
     with records.replacing(launch.script) as file:
-        file.write(os.fsencode(script))
+        file.write(encoded(script))

@@ -20,7 +20,7 @@ from ..spec.errors import DdpwError
 from ..spec.kinds import KINDS
 from ..spec.platform import Platform
 from .probe import Probe, in_container
-from .scripts import quote, setup_commands
+from .scripts import encoded, quote, setup_commands
 
 COMMON = ("torch", "jax", "tensorflow", "mlx", "lightning", "keras", "transformers", "numpy")
 _TIMEOUT = 120
@@ -111,7 +111,7 @@ def versions(platform: Platform) -> tuple[str, dict[str, str]]:
         folder = Path(name)
         for file in ("step", "log", "answer"):
             (folder / file).touch()
-        (folder / "script").write_bytes(os.fsencode(_script(platform, folder)))
+        (folder / "script").write_bytes(encoded(_script(platform, folder)))
         in_time = _run(folder / "script")
         step, log, answer = (
             (folder / file).read_text(errors="replace").strip()

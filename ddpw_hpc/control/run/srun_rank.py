@@ -52,7 +52,15 @@ def _platform(asked: Platform, step: slurm_job.Step) -> Platform:
             f"asks for {asked.n_procs_per_node} ranks on each of {asked.n_nodes}. Make them "
             "agree, with as many on every node; or drop srun and use target='allocation'."
         )
-    return allocation.filled(asked).replace(target=LOCAL, n_nodes=nodes, n_procs_per_node=each)
+    # The step's own variables say enough, so that a thousand tasks need not each ask Slurm.
+    gpus = slurm_job.gpus_here() if allocation.wants_held_gpus(asked) else 0
+    return asked.replace(
+        target=LOCAL,
+        n_nodes=nodes,
+        n_procs_per_node=each,
+        n_gpus_per_node=gpus or given.get("n_gpus_per_node"),
+        n_cpus_per_node=asked.n_cpus_per_node or slurm_job.cpus_here(),
+    )
 
 
 def _await(look: Callable[[], T | None], timeout: float | None = None) -> T:
@@ -136,6 +144,7 @@ def _variables(
     platform, local, node = job.platform, step.local_task, str(step.node)
     ours = rank_variables.for_rank(job, attempt, master, step.task) | step.place_variables()
     ours |= {"LOCAL_RANK": str(local), "GROUP_RANK": node, "NODE_RANK": node}
+    ours["LOCAL_WORLD_SIZE"] = str(step.local_tasks)
     if ours["DDPW_ACCELERATOR"] == "cuda":  # With --gpus-per-task, a task sees only its own.
         ours["DDPW_DEVICE"] = (
             f"cuda:{local % len(os.environ.get('CUDA_VISIBLE_DEVICES', '').split(','))}"

@@ -93,5 +93,5 @@ def _row(target: str, **fields: Any) -> dict[str, Any]:
 
 def _partitions(request: Request) -> list[dict[str, Any]]:
     name = request.spec.platform.target
-    offers = _ask_scheduler(request, "plan")
-    return [_row(name, fits=bool(offer["start"]), chosen=True, **offer) for offer in offers]
+    estimates = _ask_scheduler(request, "plan")
+    return [_row(name, fits=bool(row["start"]), chosen=True, **row) for row in estimates]

@@ -76,10 +76,6 @@ def _bare(spec: JobSpec, sweep: SweepSpec | None) -> Request:
 
 
 def _at(request: Request, platform: Platform, site: Site, places: list[Place] | None) -> Request:
-    if platform.target == ALLOCATION:
-        from ...targets import allocation
-
-        platform = allocation.filled(platform)
     spec = dataclasses.replace(request.spec, platform=platform)
     return dataclasses.replace(request, spec=spec, site=site, places=places)
 
@@ -109,7 +105,16 @@ def resolve(spec: JobSpec) -> Request:
 
 def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
     """Choose a job's target, probing and asking clouds as needed, and return its Request."""
-    request = _bare(spec, sweep)
+    request = _chosen(_bare(spec, sweep))
+    if request.spec.platform.target != ALLOCATION:
+        return request
+    from ...targets import allocation
+
+    return _at(request, allocation.filled(request.spec.platform), request.site, request.places)
+
+
+def _chosen(request: Request) -> Request:
+    sweep = request.sweep
     asked, configured = request.spec.platform, request.configured
     may_wait = asked.on_unschedulable == "queue"
     if all(map(configured.is_cloud, (asked.target, *asked.fallback_targets))):

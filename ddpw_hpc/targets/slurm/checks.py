@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from ..protocol import Check
 from . import queue
 
-_OLDEST, _NEWEST = (20, 11), (25, 11)
+_OLDEST = (20, 11)
 
 
 def scheduler_checks() -> Iterator[Check]:
@@ -22,14 +22,14 @@ def scheduler_checks() -> Iterator[Check]:
             "Run this on a login node, with Slurm's commands on PATH.",
         )
         return
-    if _OLDEST <= (int(version[1]), int(version[2])) <= _NEWEST:
+    if (int(version[1]), int(version[2])) >= _OLDEST:
         yield Check("Slurm", "ok", f"version {version[0]}")
     else:
         yield Check(
             "Slurm",
             "warning",
             f"version {version[0]}",
-            "20.11 to 25.11 are supported. Watch the checks below.",
+            "ddpw needs 20.11 or later. Watch the checks below.",
         )
     reply = queue.ask("sacct", "--noheader", "--jobs=1")
     nothing = (

@@ -26,10 +26,11 @@ _NODE_FORMAT = ",".join(
 _USABLE = ("idle", "mixed", "allocated", "completing", "planned")
 
 
-def _gpus(text: str) -> dict[str, int]:
+def gpus_in(text: str) -> dict[str, int]:
     """Count GPUs by type in `gpu:a100:4(S:0-1),shard:8`, `gpu:2` or `gpu:(null):1(IDX:0)`."""
     found: Counter[str] = Counter()
-    for item in re.sub(r"\([^)]*\)", "", text).split(","):
+    counted = re.sub(r"(?<![0-9])\(CNT:([0-9]+)\)", r":\1", text)  # GPUs with no device file.
+    for item in re.sub(r"\([^)]*\)", "", counted).split(","):
         name, *parts = item.replace(":no_consume", "").split(":")
         if name == "gpu" and parts and re.fullmatch("[0-9]+", parts[-1]):
             found[parts[0] if len(parts) > 1 else ""] += int(parts[-1])
@@ -49,7 +50,7 @@ def parse_nodes(text: str) -> dict[str, list[Node]]:
         memory = re.match("[0-9]+", fields[4]) if cpus else None
         if cpus and memory:
             name, partition, state, _, _, total, used, features = fields[:8]
-            gpus, taken = _gpus(total), _gpus(used)
+            gpus, taken = gpus_in(total), gpus_in(used)
             usable = state.rstrip("~#-+") in _USABLE
             free = {
                 kind: max(count - taken.get(kind, 0), 0) * usable for kind, count in gpus.items()
@@ -70,9 +71,14 @@ def minutes_in(text: str) -> float | None:
         return None
 
 
-def parse_partitions(text: str, nodes: dict[str, list[Node]]) -> list[Partition]:
+def partition_rows(text: str) -> list[dict[str, str]]:
+    """Return each partition's settings in the output of `scontrol --oneliner show partition`."""
     lines = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in text.split("\n"))
-    rows = [row for row in lines if "PartitionName" in row]
+    return [row for row in lines if "PartitionName" in row]
+
+
+def parse_partitions(text: str, nodes: dict[str, list[Node]]) -> list[Partition]:
+    rows = partition_rows(text)
 
     def number(row: dict[str, str], key: str) -> int | None:
         return int(row[key]) if re.fullmatch("[0-9]+", row.get(key, "")) else None

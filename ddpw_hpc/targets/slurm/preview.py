@@ -34,21 +34,22 @@ def script(manifest: Manifest, dependencies: Callable[[Launch], list[str]]) -> s
     frozen = runtime.freeze(store_for(manifest.site))
     launch = _imagined(dataclasses.replace(manifest, platform=fields, runtime=str(frozen)))
     option_names.warn_of_misspellings(launch.job.platform.slurm_additional_parameters)
-    return batch.render(launch, batch.options(launch, dependencies(launch)))
+    chosen = batch.options(launch, dependencies(launch))
+    return batch.render(launch, batch.for_site(launch.job.platform, chosen))
 
 
-def offers(manifest: Manifest) -> list[dict[str, Any]]:
+def estimates(manifest: Manifest) -> list[dict[str, Any]]:
     """Return a row for each partition, with when the job would start there or why it would not."""
     launch = _imagined(manifest)
-    found = start_times.offers(launch.job.platform, batch.options(launch))
+    found = start_times.estimates(launch.job.platform, batch.options(launch))
     best = start_times.best(found, manifest.site)
     return [
         {
-            "partition": offer.partition.name,
-            "start": offer.start,
-            "reason": offer.reason,
-            "preemptible": offer.partition.preemptible,
-            "auto": offer is best,
+            "partition": estimate.partition.name,
+            "start": estimate.start,
+            "reason": estimate.reason,
+            "preemptible": estimate.partition.preemptible,
+            "auto": estimate is best,
         }
-        for offer in found
+        for estimate in found
     ]

@@ -46,20 +46,39 @@ class _Said:
 
 _lock = threading.RLock()
 _answers: dict[str | None, Answer] = {}
-_own_cluster: list[str] = []
+_shown: dict[tuple[str, str | None], str] = {}
 
 
 def ask(*command: str) -> here.Reply:
     return here.run(command, query_environment(), _TIMEOUT)
 
 
+def shown(subject: str, cluster: str | None = None) -> str:
+    """Return what `scontrol show` says of the cluster's setup, or nothing if Slurm is silent.
+
+    An answer is kept for the life of this process.
+    """
+    with _lock:
+        if not _shown.get((subject, cluster)):
+            where = [f"--clusters={cluster}"] if cluster else []
+            layout = ["--all", "--oneliner"] if subject == "partition" else []
+            _shown[subject, cluster] = ask("scontrol", *where, *layout, "show", subject).out
+        return _shown[subject, cluster]
+
+
+def configuration(cluster: str | None = None) -> dict[str, str]:
+    """Return the settings of slurm.conf by name, or none if Slurm is silent."""
+    return dict(re.findall(r"^(\w+) *= *(\S+)", shown("config", cluster), re.MULTILINE))
+
+
 def own_cluster() -> str | None:
     """Return the name of the cluster that commands reach by default, or None if it is silent."""
-    with _lock:
-        if not _own_cluster:
-            config = ask("scontrol", "show", "config").out
-            _own_cluster.extend(re.findall(r"^ClusterName\s*=\s*(\S+)", config, re.MULTILINE))
-        return _own_cluster[0] if _own_cluster else None
+    return configuration().get("ClusterName")
+
+
+def federation() -> list[str]:
+    """Return the clusters that share job ids and dependencies with the default one."""
+    return re.findall(r"^(?:Self|Sibling): *([^:\s]+)", shown("federation"), re.MULTILINE)
 
 
 def route(cluster: str | None) -> list[str]:

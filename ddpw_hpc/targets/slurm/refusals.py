@@ -79,7 +79,7 @@ def explained(platform: Platform, chosen: Mapping[str, Any], said: str) -> Unsch
     Slurm answers "not available" alike for too many GPUs, too many CPUs and too much memory.
     """
     demand, why = Demand.of(platform, chosen), None
-    if "connect failure" not in said and "clusters" not in chosen:
+    if "(connect failure)" not in said and "clusters" not in chosen:
         with suppress(DdpwError):
             why = partition_fit.explain(demand, chosen.get("partition"), cluster.probe())
             why = why or _account(demand, said)
@@ -95,13 +95,20 @@ def check_accepted(launch: Launch, chosen: Mapping[str, Any]) -> None:
     demand = Demand.of(platform, chosen)
     if not handle or not handle.slurm_id or queue.route(handle.cluster):
         return
-    key = repr((platform.target, demand, *map(chosen.get, ("partition", "qos")), handle.cluster))
+    # Slurm gives one reason for waiting, so these options hide the reason that is looked for.
+    hiding = [name for name in ("hold", "dependency", "begin") if name in chosen]
+    where = [*map(chosen.get, ("partition", "qos")), handle.cluster]
+    key = repr((platform.target, demand, where, hiding))
     passed = Home.default().path / "passed" / hashlib.sha256(key.encode()).hexdigest()[:16]
     with suppress(OSError):
         if time.time() - passed.stat().st_mtime < _TRUSTED_FOR:
             return
-    waiting = _waiting(launch, handle.slurm_id)
-    if not waiting or not (why := _never(demand, *waiting)):
+    try:
+        waiting = _waiting(launch, handle.slurm_id)
+        why = waiting and _never(demand, *waiting)
+    except DdpwError:  # Nothing was learnt, so the next such request is checked again.
+        return
+    if not waiting or not why:
         with suppress(OSError):
             passed.parent.mkdir(exist_ok=True)
             passed.touch()
@@ -122,6 +129,8 @@ def _waiting(launch: Launch, job: str) -> list[str] | None:
         reply = queue.ask(
             "squeue", "--noheader", "--states=PENDING", f"--jobs={job}", "--format=%r|%P|%q"
         )
+        if not reply.ok:
+            raise DdpwError(reply.error)
         fields = reply.out.partition("\n")[0].rsplit("|", 2)
         if len(fields) < 3 or fields[0] != "None" or last:
             break
@@ -137,10 +146,7 @@ def _never(demand: Demand, reason: str, partitions: str, qos: str) -> str | None
     """Return why a job that is pending for `reason` can never start, or None if it may."""
     if _PER_USER.match(reason):
         return _qos_limit(demand, qos)
-    try:
-        known = cluster.probe()
-    except DdpwError:
-        return None
+    known = cluster.probe()
     if _FOR_EVER.match(reason) or reason == "PartitionNodeLimit":
         why = partition_fit.explain(demand, partitions, known) or _qos_limit(demand, qos)
         # PartitionNodeLimit is also what drained nodes cause, and those come back.

@@ -1,10 +1,11 @@
-"""The batch script for a job. Nothing here talks to Slurm."""
+"""The batch script for a job. It can be rendered on a machine that has no Slurm."""
 
 from __future__ import annotations
 
 import functools
 import math
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +16,13 @@ from ...spec.platform import Platform, cpus_to_ask
 from ...spec.units import slurm_memory
 from ...store.folder import Launch
 from .. import scripts
+from . import exports, site_cpus
 
 # The time that an allocation needs beyond `timeout_seconds`. It covers the imports, and keeps the
 # allocation's stop notice from coming before the task's own time limit.
 _MARGIN_SECONDS = 300
+_SIZES_STEP = re.compile(r"-c|--(cpus-per-|exact|exclusive)")
+"""The options of srun that contradict `--whole`."""
 
 
 def minutes(platform: Platform) -> int | None:
@@ -70,25 +74,43 @@ def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict
         chosen["no-requeue" if once else "requeue"] = True
     chosen = {name: value for name, value in chosen.items() if name not in manifest.site.omit}
     gpus = {k: v for k, v in _gpu_options(platform, extra).items() if k not in manifest.site.omit}
-    return {k: v for k, v in (chosen | extra | gpus).items() if v is not None and v is not False}
+    merged = chosen | extra | gpus | exports.options(platform, extra)
+    return {k: v for k, v in merged.items() if v is not None and v is not False}
+
+
+def _cpus_unasked(platform: Platform) -> bool:
+    own = {option_name(k) for k, v in platform.slurm_additional_parameters.items() if v}
+    return platform.n_cpus_per_node is None and "cpus-per-task" not in own
+
+
+def for_site(platform: Platform, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Return the options without our default of one CPU a rank, if the site has a better one."""
+    least = chosen.get("cpus-per-task")
+    if least and _cpus_unasked(platform) and site_cpus.provides(platform, chosen, least):
+        return {name: value for name, value in chosen.items() if name != "cpus-per-task"}
+    return chosen
 
 
 def _gpu_options(platform: Platform, extra: dict[str, Any]) -> dict[str, str]:
-    """Return the option that asks for GPUs, unless none is needed or the user gave one.
+    """Return the options that ask for GPUs, unless none are needed or the user gave their own.
 
-    It is never --gpus-per-task, which would hide a node's other GPUs from NCCL.
+    They never include --gpus-per-task, which would hide a node's other GPUs from NCCL.
     """
-    how, count = platform.gpu_request, platform.n_gpus_per_node
-    own = "gpu" in str(extra.get("gres")) or any(name.startswith("gpus") for name in extra)
-    if own or not count or how == "none":
+    how, count, nodes = platform.gpu_request, platform.n_gpus_per_node, platform.n_nodes
+    own = [name for name in extra if name.startswith("gpus")]
+    if not count or how == "none" or "gpu" in str(extra.get("gres")):
         return {}
-    parts = (
-        "gpu" * (how == "gres"),
-        platform.gpu_type,
-        count * (platform.n_nodes if how == "gpus" else 1),
-    )
-    request = ":".join(str(part) for part in parts if part)
-    return {how: ",".join(filter(None, [request, extra.get(how)]))}
+    if own:
+        kind, _, total = str(extra.get("gpus")).rpartition(":")
+        spread = own == ["gpus"] and nodes > 1 and total == str(count * nodes) and "," not in kind
+        return {"gpus-per-node": f"{kind}:{count}".lstrip(":")} if spread else {}
+    typed = f"{platform.gpu_type}:" if platform.gpu_type else ""
+    if how == "gres":
+        return {"gres": ",".join(filter(None, [f"gpu:{typed}{count}", extra.get("gres")]))}
+    each = {"gpus-per-node": f"{typed}{count}"}
+    if how == "gpus":  # A total alone promises each node only one GPU.
+        return {"gpus": f"{typed}{count * nodes}"} | (each if nodes > 1 else {})
+    return each
 
 
 @functools.cache
@@ -129,24 +151,32 @@ def directives(chosen: dict[str, Any]) -> str:
     return "\n".join(ours)
 
 
-def _srun_args(launch: Launch, cpus: int | None) -> list[str]:
-    nodes = launch.job.platform.n_nodes
+def _srun_args(launch: Launch, cpus: int | None, chosen: dict[str, Any]) -> list[str]:
+    """Return srun's arguments for a step with `cpus` on each node, or with all that are held."""
+    nodes, own = launch.job.platform.n_nodes, launch.job.manifest.site.srun_args
+    if cpus:
+        size = [f"--cpus-per-task={cpus}"]  # 22.05 and 23.02 do not inherit it.
+    elif any(map(_SIZES_STEP.match, own)):
+        size = []
+    else:
+        size = ["--whole", *["--cpu-bind=none"] * site_cpus.binds_tasks(chosen)]
     return [
         f"--nodes={nodes}",
         f"--ntasks={nodes}",
         "--ntasks-per-node=1",
-        *([f"--cpus-per-task={cpus}"] if cpus else []),  # 22.05 and 23.02 do not inherit it.
+        *size,
         "--kill-on-bad-exit=1",
         "--wait=0",  # One node may be done long before another.
         "--export=ALL",
-        *launch.job.manifest.site.srun_args,
+        *own,
     ]
 
 
 def render(launch: Launch, chosen: dict[str, Any]) -> str:
     template = launch.job.platform.template or "default"
     lines = {step: steps.command(launch, step) for step in ("begin", "finish")}
-    block, srun = scripts.Shell(directives(chosen)), _srun_args(launch, chosen.get("cpus-per-task"))
+    cpus = None if _cpus_unasked(launch.job.platform) else chosen.get("cpus-per-task")
+    block, srun = scripts.Shell(directives(chosen)), _srun_args(launch, cpus, chosen)
     script = scripts.render(launch, template, "guard", directives=block, srun_args=srun, **lines)
     if not all(scripts.quote(line) in script for line in lines.values()):
         raise PlatformError(
@@ -156,17 +186,19 @@ def render(launch: Launch, chosen: dict[str, Any]) -> str:
     return script.lstrip()
 
 
-def render_step(launch: Launch, cpus: int | None) -> str:
+def render_step(launch: Launch, cpus: int | None, gpus: list[str]) -> str:
     """Render the job's template as a job step in an existing allocation.
 
-    The supervisor begins and finishes each attempt there, so the script does neither.
+    `gpus` holds srun's options for the GPUs. The supervisor begins and finishes each attempt there,
+    so the script does neither.
     """
     return "ddpw_given=$1; set --\n" + scripts.render(
         launch,
         launch.job.platform.template or "default",
         "guard",
         directives=scripts.Shell(),
-        srun_args=["--overlap", *_srun_args(launch, cpus)],  # The user's shell may be a step too.
+        # The step overlaps others, because the user's shell may be a step too.
+        srun_args=["--overlap", *gpus, *_srun_args(launch, cpus, {})],
         begin=scripts.Shell('printf %s "$ddpw_given"'),
         finish=["sh", "-c", 'exit "$2"', "finish"],
     )

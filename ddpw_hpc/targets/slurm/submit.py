@@ -84,12 +84,13 @@ def submit(launch: Launch, chosen: Mapping[str, Any]) -> None:
             launch.adopt(Handle(accepted[0], accepted[1] or queue.own_cluster()))
             return
         said = reply.error or reply.out.strip() or f"sbatch exited with code {reply.code}"
-        if "connect failure" in said:  # The request never left.
+        # Whatever comes before sbatch's own verdict is the site's text.
+        verdict = said.rpartition("Batch job submission failed:")[2].lower()
+        if "(connect failure)" in verdict:  # The request never left.
             break
         # sbatch can fail after Slurm has accepted the job, so look before submitting again.
-        in_doubt = (
-            reply.ok or not reply.error or any(words in said.lower() for words in UNREACHABLE)
-        )
+        unanswered = reply.code is None or reply.code <= 0 or not reply.error
+        in_doubt = unanswered or any(words in verdict for words in UNREACHABLE)
         time.sleep(2 if in_doubt else 0)
         answer = queue.jobs(None, max_age=0)
         if find(launch, answer):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 import shutil
 import time
@@ -71,7 +72,7 @@ class Slurm(BatchTarget):
         from . import preview
 
         self.check(Platform(**manifest.platform))
-        return preview.offers(manifest)
+        return preview.estimates(manifest)
 
     def script(self, manifest: Manifest) -> str:
         from . import preview
@@ -109,7 +110,7 @@ class Slurm(BatchTarget):
         while True:
             if is_sweep:
                 launch.set_size(size)
-            chosen = script.options(launch, after, size)
+            chosen = script.for_site(launch.job.platform, script.options(launch, after, size))
             scripts.save(launch, script.render(launch, chosen))
             try:
                 submit.submit(launch, chosen)
@@ -186,6 +187,12 @@ def _telling(row: Row) -> tuple[bool, bool]:
     return row.state == "CANCELLED", row.state != "COMPLETED"
 
 
+def _cluster_of(launch: Launch) -> str | None:
+    """Return the name of the cluster that sbatch will send a launch to, if it is known."""
+    named = script.options(launch).get("clusters") or os.environ.get("SBATCH_CLUSTERS")
+    return str(named) if named else queue.own_cluster()
+
+
 def dependencies(launch: Launch) -> list[str]:
     """Return Slurm's dependencies on those jobs in `after` that have not ended."""
     waiting = [parent.current() for parent in attempts.parents(launch) if parent.launches()]
@@ -193,6 +200,14 @@ def dependencies(launch: Launch) -> list[str]:
     for parent, handle in handles:
         if not handle or not handle.slurm_id:
             reason = f"after names job {parent.job.id}, which is not in Slurm. Wait for it first."
+            raise UnschedulableError({launch.job.platform.target: reason})
+        here = _cluster_of(launch) if handle.cluster else None
+        if here and handle.cluster != here and handle.cluster not in queue.federation():
+            reason = (
+                f"after names job {parent.job.id}, which is on the cluster {handle.cluster!r}, and "
+                f"this job would go to {here!r}. Slurm cannot wait for a job of another cluster. "
+                f"Run `ddpw wait {parent.job.id}` first, or submit both to one cluster."
+            )
             raise UnschedulableError({launch.job.platform.target: reason})
     # A sweep may complete although some of its workers were cancelled or lost.
     kinds = {True: "afterany", False: "afterok"}
