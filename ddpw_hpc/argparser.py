@@ -50,6 +50,7 @@ _OPTIONAL_FLAGS: dict[str, dict[str, Any]] = {
     "qos": {"help": "the Slurm quality of service"},
     "constraint": {"help": "features that the nodes must have"},
     "gpu_type": {"help": "the kind of GPU"},
+    "bind_cpus": {"action": BooleanOptionalAction, "help": "give each rank cores of its own"},
 }
 
 

@@ -18,6 +18,7 @@ from ..spec.platform import Platform, given_fields
 from ..spec.site import SLURM
 from ..store.folder import JobFolder
 from ..store.schema import End
+from ..store.text import encoded
 from . import hints, output
 from .flags import with_platform
 
@@ -116,6 +117,5 @@ def script(platform: Platform, words: Words = None, module: AsModule = False) ->
     Nothing is submitted. Without --target, it is the script for slurm.
     """
     from ..control.submit import dry_run
-    from ..targets.scripts import encoded
 
     sys.stdout.buffer.write(encoded(dry_run.script(spec_of(on_slurm(platform), words, module))))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..spec.units import GIB
+from . import cores
 
 _ASK_DRIVER = """
 import ctypes
@@ -29,6 +30,7 @@ while not cuda.cuDeviceGet(ctypes.byref(device), index) and not cuda.cuDeviceGet
     index += 1
 """
 _KFD, _DRM = Path("/sys/class/kfd/kfd"), Path("/sys/class/drm")
+_PCI = Path("/sys/bus/pci/devices")
 _DESKTOP = GIB
 """A process that draws as well as computes, in less memory than this, is part of a desktop."""
 _SUBSTANTIAL = 2 * GIB
@@ -162,6 +164,12 @@ def asker(nvml: Any) -> Callable[..., Any]:
 
 def _nvidia_devices(nvml: Any) -> list[Gpu]:
     ask = asker(nvml)
+    found = _nvidia_handles(ask, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return [_nvidia_device(ask, entry, handle) for entry, (_, handle) in found.items()]
+
+
+def _nvidia_handles(ask: Callable[..., Any], mask: str | None) -> dict[str, tuple[Any, Any]]:
+    """Return the handles of each usable GPU's card and of the GPU itself, by its entry."""
     cards = [ask("HandleByIndex", index) for index in range(ask("Count"))]
     parts = [_instances(ask, card) for card in cards]
     # NVML counts in PCI order, and CUDA from the fastest: they agree only among equal cards.
@@ -171,7 +179,7 @@ def _nvidia_devices(nvml: Any) -> list[Gpu]:
         for index, handles in enumerate(parts)
         for handle in handles
     ]
-    if (mask := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    if mask is not None:
         entries = apply_mask(mask, len(cards))
         if not alike and any(entry.isdecimal() for entry in entries):
             order = dict(enumerate(cuda_order()))
@@ -182,11 +190,39 @@ def _nvidia_devices(nvml: Any) -> list[Gpu]:
             for row in found
             if entry == str(row[0]) or row[1].startswith(entry) or row[2].startswith(entry)
         ]
-    return list(
-        dict.fromkeys(
-            _nvidia_device(ask, str(index) if alike or not uuid else uuid, handle)
-            for index, uuid, _, handle in found
-        )
+    return {
+        str(index) if alike or not uuid else uuid: (cards[index], handle)
+        for index, uuid, _, handle in found
+    }
+
+
+def nearby_cpus(*, masked: bool = True) -> dict[str, frozenset[int]]:
+    """Return the CPUs near each usable GPU, by its entry, in the order in which torch counts them.
+
+    A GPU whose place is unknown has none. Without `masked`, the result has all the machine's GPUs.
+    """
+    with suppress(Exception), nvml_session() as nvml:
+        if nvml.nvmlDeviceGetCount():
+            ask = asker(nvml)
+            found = _nvidia_handles(ask, ",".join(visible()) if masked else None)
+            return {entry: _near_card(ask, card) for entry, (card, _) in found.items()}
+    nodes = {str(index): node for index, node in enumerate(_amd_nodes())}
+    cards = {entry: _amd_card(nodes.get(entry)) for entry in (visible() if masked else nodes)}
+    return {
+        entry: cores.listed_in(card / "local_cpulist") if card else frozenset()
+        for entry, card in cards.items()
+    }
+
+
+def _near_card(ask: Callable[..., Any], card: Any) -> frozenset[int]:
+    bus = getattr(ask("PciInfo", card), "busId", "")
+    address = (bus.decode() if isinstance(bus, bytes) else bus).lower()
+    # NVML writes the PCI domain with eight digits, and sysfs with four.
+    if address and (listed := cores.listed_in(_PCI / address[-12:] / "local_cpulist")):
+        return listed
+    words = ask("CpuAffinity", card, (os.cpu_count() or 1) // 64 + 1) or ()
+    return frozenset(
+        64 * index + bit for index, word in enumerate(words) for bit in range(64) if word >> bit & 1
     )
 
 
@@ -212,11 +248,14 @@ def _nvidia_device(ask: Callable[..., Any], entry: str, handle: Any) -> Gpu:
     return Gpu(entry, ask("Name", handle) or "GPU", size, "cuda", busy)
 
 
+def _amd_card(node: Path | None) -> Path | None:
+    minor = re.search(r"drm_render_minor (\d+)", _text(node / "properties")) if node else None
+    return _DRM / f"renderD{minor[1]}" / "device" if minor else None
+
+
 def _amd_device(entry: str, node: Path | None) -> Gpu:
-    minor = node and re.search(r"drm_render_minor (\d+)", _text(node / "properties"))
-    if not node or not minor:
+    if not node or not (card := _amd_card(node)):
         return Gpu(entry, "AMD GPU", None, "rocm", busy=False)
-    card = _DRM / f"renderD{minor[1]}" / "device"
     total, used = (int(_text(card / f"mem_info_vram_{part}") or 0) for part in ("total", "used"))
     held = [_text(path) for path in _KFD.glob(f"proc/*/vram_{_text(node / 'gpu_id')}")]
     busy = any(int(amount or 0) for amount in held) or used > _SUBSTANTIAL

@@ -35,9 +35,15 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
 
         return start(arguments)
     if step == "rank":
+        from .common import mpi_programs
         from .rank.rank import resume
 
+        mpi_programs.watch(launch)
         resume(launch, arguments[0])
+    if step != "finish":
+        from .common import outer_environment
+
+        outer_environment.restore(launch.job.platform, under_srun=step == "guard")
     run, attempt = _attempt_at(launch, arguments[0])
     if step == "setup":
         from .common.setup_output import store

@@ -51,7 +51,7 @@ class Platform:
     n_gpus_per_node: int = _field(checks.whole(0), 0)
     """GPUs on each node. One by default for `gpu` and `slurm`."""
     n_cpus_per_node: int | None = _field(checks.whole(1))
-    """CPUs on each node, divided among its ranks."""
+    """CPUs on each node, divided among its ranks. By default the site's choice, or one a rank."""
     mem_per_node: float | None = _field(checks.memory)
     """Memory on each node, in GiB. To Slurm, 0 means all of it."""
     spawn_method: str | None = _field(checks.one_of("fork", "spawn", "forkserver"))
@@ -153,6 +153,10 @@ class Platform:
     """Whether a job on rented boxes outlives its caller."""
     provisioning: dict[str, Any] = _field(renting.check, dict)
     """Options for renting, such as `provider`, `image`, `release` and `timeout`."""
+    bind_cpus: bool = _field(checks.flag, False)
+    """Whether each rank gets cores of its own, near its GPU where the topology is known."""
+    independent_mpi: bool = _field(checks.flag, False)
+    """Whether each rank of an MPI program is meant to be alone in its own MPI world."""
 
     def __init__(self, *args: Any, **fields: Any) -> None:
         if len(args) > len(_FIELDS) or any(name in fields for name in list(_FIELDS)[: len(args)]):
@@ -297,6 +301,8 @@ def _on_ray(given: Mapping[str, Any]) -> dict[str, Any]:
         )
     if given.get("ipc_groups"):
         raise PlatformError(f"{once}, so there are no ranks for ipc_groups. Leave it out.")
+    if given.get("bind_cpus"):
+        raise PlatformError(f"{once}, so there are no ranks for bind_cpus. Leave it out.")
     return {"n_procs_per_node": 1, "ipc_groups": None}
 
 

@@ -11,11 +11,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..node.common import steps
+from ..node.common import outer_environment, steps
 from ..spec.errors import PlatformError, did_you_mean
 from ..spec.platform import device_type
 from ..store import records, runtime
 from ..store.folder import Launch
+from ..store.text import encoded
 
 _PARTS = ("environment", "local")
 """The shipped templates that are not batch scripts, and so cannot be chosen by name."""
@@ -42,17 +43,6 @@ def quote(value: object) -> Shell:
         return Shell(" ".join(map(quote, value)))
     # sbatch refuses a script that has a carriage return before a newline.
     return Shell(shlex.quote("" if value is None else str(value)).replace("\r", "'$'\\r''"))
-
-
-def encoded(script: str) -> bytes:
-    """Return shell code as bytes, in UTF-8 unless the locale has another way to write it.
-
-    The locale comes first because the code holds paths, which must keep their bytes.
-    """
-    try:
-        return os.fsencode(script)
-    except UnicodeEncodeError:
-        return script.encode("utf-8", "surrogateescape")
 
 
 def _is_whole(command: str) -> bool:
@@ -163,6 +153,7 @@ def render(launch: Launch, template: str, agent_step: str, **variables: Any) -> 
                 env=platform.env,
                 python=os.path.expanduser(platform.interpreter or "") or manifest.python,
                 agent=steps.command(launch, agent_step)[1:],
+                carrier=outer_environment.CARRIER,
                 **variables,
             )
         )

@@ -19,8 +19,9 @@ from ..spec.environment import without_outer_job
 from ..spec.errors import DdpwError
 from ..spec.kinds import KINDS
 from ..spec.platform import Platform
+from ..store.text import encoded
 from .probe import Probe, in_container
-from .scripts import encoded, quote, setup_commands
+from .scripts import quote, setup_commands
 
 COMMON = ("torch", "jax", "tensorflow", "mlx", "lightning", "keras", "transformers", "numpy")
 _TIMEOUT = 120
@@ -72,7 +73,13 @@ def _script(platform: Platform, folder: Path) -> str:
             f"printf %s {quote(command)} >{step}",
             f"eval {quote(command)} >{log} 2>&1 || exit",
         ]
-    lines += [f": >{step}", *(f"export {k}={quote(v)}" for k, v in platform.env.items())]
+    lines += [
+        f": >{step}",
+        "ddpw_path=$PATH",
+        *(f"export {k}={quote(v)}" for k, v in platform.env.items()),
+    ]
+    if platform.interpreter and "PATH" in platform.env:
+        lines.append("PATH=$PATH:$ddpw_path")
     python = os.path.expanduser(platform.interpreter or "") or sys.executable
     lines.append(f"ddpw_python={quote(python)}")
     if setup and not platform.interpreter:

@@ -42,7 +42,9 @@ def request(cluster, script):
     found = dict(re.findall(rf"\b({keys})=(.*?)(?= \w+[=:]|\s*\n)", shown))
     cluster.run("scontrol", "release", job)
     cluster.run("sh", "-c", f"while squeue -h -j {job} | grep -q .; do sleep 0.1; done")
-    granted = re.search(r"\bTRES=(\S+)", cluster.run("scontrol", "show", "job", job).stdout)[1]
+    granted = re.search(
+        r"\b(?:Alloc)?TRES=(\S+)", cluster.run("scontrol", "show", "job", job).stdout
+    )[1]
     return found | dict(pair.split("=") for pair in granted.split(","))
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from .. import cpu_gpus
 from ..sandbox import outputs
 
 WHERE = "echo $RANK $WORLD_SIZE $(hostname) $SLURM_JOB_ID $OMP_NUM_THREADS"
@@ -96,3 +97,51 @@ def test_ddpw_run_under_srun_does_not_multiply(cluster):
     ).stdout
     assert sorted(shown.split()) == ["0/4", "1/4", "2/4", "3/4"]
     assert len(cluster.jobs()) == 1
+
+
+SEEN = ["--", "sh", "-c", "echo $(hostname) $DDPW_DEVICE $CUDA_VISIBLE_DEVICES $SLURM_CPUS_ON_NODE"]
+UNEVEN = "-N2 -n5 --gpus-per-task=1"
+
+
+def in_salloc(cluster, shape, *flags, **options):
+    done = cluster.run("salloc", "-Q", *shape.split(), "ddpw", "run", *flags, *SEEN, **options)
+    return sorted(line.split("] ")[-1] for line in done.stdout.splitlines()) or done.stderr
+
+
+def ranks(host, gpus, cpus):
+    mask = ",".join(map(str, range(gpus)))
+    return [f"{host} cuda:{index} {mask} {cpus}" for index in range(gpus)]
+
+
+@pytest.mark.parametrize("slurm", ["newest", "oldest"])
+def test_every_shape_is_read_rightly_or_refused_by_name(request, private_cluster, slurm):
+    if slurm == "newest":
+        cluster = request.getfixturevalue("cluster")
+    else:
+        cluster = private_cluster(plain=True, accounting=False)
+    cpu_gpus.install(cluster)
+    for shape, flags, expected in [
+        ("-w n1 --gres=gpu:4", [], ranks("n1", 4, 1)),
+        ("-w n1 -n4 --gpus-per-task=1", [], ranks("n1", 4, 4)),
+        ("--gpus=v100:2 --cpus-per-gpu=3", [], ranks("n2", 2, 6)),
+        ("-N2 --gpus-per-node=2 -c2", [], ranks("n1", 2, 2) + ranks("n2", 2, 2)),
+        (UNEVEN, ["--gpus", "1"], ranks("n1", 1, 4) + ranks("n2", 1, 1)),
+        (UNEVEN, ["--gpus", "4", "--nodes", "1"], ranks("n1", 4, 4)),
+        ("-w n2,n3 -N2 --exclusive", ["--device", "cpu"], ["n2 cpu 32", "n3 cpu 8"]),
+    ]:
+        assert in_salloc(cluster, shape, *flags) == expected, shape
+    for shape, flags, words in [
+        (UNEVEN, [], "unevenly (4 on n1, 1 on n2)"),
+        ("--gres=gpu:a100:2", ["--gpus", "v100:1"], "asks for 1 v100 GPU"),
+        ("-N1", ["--gpus", "1"], "holds 0"),
+        ("-N1 -c2 -p cpu : -N2 --gpus-per-node=2", [], "heterogeneous, with 2 components"),
+    ]:
+        assert words in in_salloc(cluster, shape, *flags, code=2), shape
+
+
+def test_srun_may_choose_a_component_and_spread_ranks_unevenly(cluster):
+    show = ["ddpw", "run", "--", "sh", "-c", "echo $RANK/$WORLD_SIZE/$LOCAL_WORLD_SIZE"]
+    parts = ["salloc", "-N1", "-p", "cpu", ":", "-N2", "--ntasks-per-node=3"]
+    step = ["srun", "--het-group=1", "-n4", "--distribution=plane=3"]
+    shown = cluster.run(*parts, *step, *show).stdout
+    assert sorted(shown.split()) == ["0/4/3", "1/4/3", "2/4/3", "3/4/1"]

@@ -84,3 +84,15 @@ def test_a_template_extends_the_default(here):
 def test_a_bad_template_is_refused(here, text, words):
     here.write("mine.j2", text)
     assert words in here.ddpw("script", "--set", "template=mine.j2", "train.py", code=2).stderr
+
+
+def test_text_is_written_as_utf8_in_an_ascii_locale(here):
+    own = 'setup = ["echo \'größe\'"]\nenv = { A = "größe" }'
+    here.write("ddpw.toml", f"[targets.slurm]\n{own}\n[targets.local]\n{own}")
+    here.env |= {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    assert "export A='größe'" in here.ddpw("script", "nothing.py").stdout
+    here.ddpw("run", "--", "sh", "-c", 'printf %s "$A" >seen')
+    assert (here.dir / "seen").read_text() == "größe"
+    here.write("ddpw.toml", '[targets.local]\nenv = { A = "süß" }')
+    here.ddpw("run", "--", "sh", "-c", 'printf %s "$A" >seen')
+    assert (here.dir / "seen").read_text() == "süß"

@@ -1,4 +1,4 @@
-"""Slurm's text output. The lab has 22.05; these stand-ins cover 20.11 to 25.11.
+"""Slurm's text output. The lab has two releases; these stand-ins cover 20.11 to 25.11.
 
 They are written from Slurm's manuals and source, not captured. Both spellings of an exit code are
 read whatever the release.
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ddpw_hpc import Platform
 from ddpw_hpc.lifecycle.verdict import logged_interruption
-from ddpw_hpc.targets.slurm import states
+from ddpw_hpc.targets.slurm import holdings, states
 
 
 @pytest.mark.parametrize(
@@ -164,3 +164,22 @@ def test_no_text_breaks_a_parser_or_reads_as_final(text):
 def test_a_scripts_path_may_hold_the_separator(path, state):
     (row,) = states.parse_squeue(f"7|N/A|{state}|0|N/A|None|{path}|\n")
     assert row.command == path and row.is_final
+
+
+@given(st.lists(st.tuples(st.integers(1, 12), st.integers(1, 64), st.integers(0, 8)), min_size=1))
+def test_what_a_job_holds_is_read_for_each_node(groups):
+    text = "JobId=70 JobName=x\n     Nodes=other CPU_IDs=0 Mem=1 GRES=\nJobId=7 JobName=Nodes=y\n"
+    for nodes, cpus, count in groups:
+        gres = f"gpu:1g.5gb:{count}(IDX:0,2-{count}),nic:1" if count else "(null)"
+        text += f"     Nodes=a,r[1,3]n[01-{nodes:02}] CPU_IDs=1-{cpus} Mem=9 GRES={gres}\n"
+    expected = [(cpus, count) for nodes, cpus, count in groups for _ in range(1 + 2 * nodes)]
+    assert [(node.cpus, node.gpu_count()) for node in holdings.parse(text, "7", [])] == expected
+
+
+@pytest.mark.parametrize(
+    ("gres", "count", "part"),
+    [("gpu(CNT:2)", 2, None), ("gpu:2(IDX:0-1)", 2, None), ("shard:a100:2(0/8,2/8)", 0, "shard")],
+)
+def test_how_held_gpus_are_spelt(gres, count, part):
+    (node,) = holdings.parse(f"JobId=7 \n  Nodes=n1 CPU_IDs=0-3 Mem=9 GRES={gres}\n", "7", [2])
+    assert (node.cpus, node.gpu_count(), node.gpu_part) == (2, count, part)

@@ -50,7 +50,7 @@ from ..sandbox import eventually
 def test_a_refusal_names_the_limit_and_a_request_that_fits(cluster, flags, problem, fix):
     said = cluster.ddpw("submit", *flags.split(), "--", "true", code=2).stderr
     assert problem in said and "Slurm " in said
-    assert cluster.jobs() == [] and cluster.run("squeue", "-h").stdout == ""
+    assert cluster.jobs() == [] and cluster.run("squeue", "-h", "-t", "PD").stdout == ""
     if fix:
         fields = {
             "--nodes": "n_nodes",
@@ -84,7 +84,29 @@ def test_what_slurm_accepts_but_would_never_start_is_withdrawn(private_cluster):
     ]:
         said = cluster.ddpw("submit", *flags.split(), "--", "true", code=2).stderr
         assert words in said and "would never have started it" in said
-    assert cluster.jobs() == [] and cluster.run("squeue", "-h").stdout == ""
+    assert cluster.jobs() == [] and cluster.run("squeue", "-h", "-t", "PD").stdout == ""
+
+
+def test_a_check_that_slurm_did_not_answer_is_not_remembered_as_passed(cluster):
+    held = ["--set", "slurm_additional_parameters.hold=true", "--", "true"]
+    for program in ("squeue", "sinfo"):
+        cluster.shadow(program, "echo 'Socket timed out on send/recv operation' >&2; exit 1")
+        cluster.submit(*held)
+        (cluster.root / "bin" / program).unlink()
+        assert not list(cluster.home.glob("passed/*"))
+    cluster.submit(*held)
+    assert list(cluster.home.glob("passed/*"))
+
+
+@pytest.mark.parametrize(("version", "result"), [("20.02.7", "warning"), ("99.05.1", "ok")])
+def test_doctor_warns_only_of_a_slurm_that_is_too_old(here, version, result):
+    here.shadow(
+        "sbatch", f'[ "$1" = --version ] && echo slurm {version} || {{ echo no >&2; exit 1; }}'
+    )
+    for program in ("sacct", "squeue", "scontrol", "sinfo"):
+        here.shadow(program, "exit 1")
+    first = here.json("doctor", "--target", "slurm", code=1)[0]
+    assert (first["detail"], first["result"]) == (f"version {version}", result)
 
 
 def test_cluster_plan_and_auto_on_a_busy_cluster(cluster):

@@ -1,5 +1,6 @@
 """Submitting to a real Slurm, and waiting for it."""
 
+import json
 import os
 import re
 import signal
@@ -152,3 +153,28 @@ def test_a_working_directory_that_the_nodes_lack_is_named(cluster):
     private = cluster.lab.path / "local" / "work"
     command = f"mkdir -p {private} && cd {private} && ddpw run --target slurm -- true"
     assert "working directory" in cluster.run("sh", "-c", command, code=1).stderr
+
+
+def test_a_refusal_is_submitted_once_whatever_its_words(cluster):
+    site = "echo 'sbatch: error: LDAP: Connection refused, temporarily timed out' >&2"
+    cluster.shadow("sbatch", f'echo >>{cluster.root}/calls; {site}; exec /usr/bin/sbatch "$@"')
+    said = cluster.ddpw("submit", "--partition", "interconnect", "--", "true", code=2).stderr
+    assert "no partition 'interconnect'" in said
+    assert (cluster.root / "calls").read_text() == "\n"
+
+
+def test_a_child_never_starts_before_its_parent_has_completed(cluster):
+    parent = cluster.submit(*HOLD, "--", "touch", "parent")
+    after = ["--after", parent, "--", "test", "-e", "parent"]
+    cluster.shadow("scontrol", '/usr/bin/scontrol "$@" | sed "s/^ClusterName .*/ClusterName = b/"')
+    said = cluster.ddpw("submit", *after, code=2).stderr
+    assert "on the cluster 'lab', and this job would go to 'b'" in said
+    (cluster.root / "bin/scontrol").unlink()
+    child = cluster.json("submit", *after)
+    cluster.run("scontrol", "update", f"job={child['slurm_id']}", "Dependency=")
+    folder = cluster.home / "jobs" / child["id"]
+    eventually(lambda: cluster.processes(f"begin {folder}"))
+    cluster.run("scontrol", "release", cluster.json("status", parent)["slurm_id"])
+    assert cluster.wait(child["id"])["state"] == "completed"
+    began = json.loads((folder / "launch-0/attempt-0/begin.json").read_text())["time"]
+    assert began > json.loads((folder.with_name(parent) / "launch-0/end.json").read_text())["time"]

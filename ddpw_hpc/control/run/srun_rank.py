@@ -16,7 +16,7 @@ from typing import TypeVar
 from ...lifecycle import attempts, failures
 from ...machine import processes, secrets, slurm_job
 from ...machine.signals import pause_after
-from ...node.common import rendezvous
+from ...node.common import mpi_programs, rendezvous
 from ...node.rank import rank_variables
 from ...node.rank.log_writer import Log, log_paths
 from ...spec.errors import DdpwError, PlatformError
@@ -33,7 +33,15 @@ from . import in_process
 
 T = TypeVar("T")
 _PATIENCE = 600
-_NEEDS_AN_AGENT = ("setup", "interpreter", "retry", "after", "timeout_seconds", "hang_timeout")
+_NEEDS_AN_AGENT = (
+    "setup",
+    "interpreter",
+    "retry",
+    "after",
+    "timeout_seconds",
+    "hang_timeout",
+    "bind_cpus",
+)
 _calls = itertools.count()
 
 
@@ -82,6 +90,10 @@ def join(spec: JobSpec) -> tuple[JobFolder, End, BaseException | None]:
     spec = dataclasses.replace(spec, platform=platform)
     if rank == 0 and (unused := [name for name in _NEEDS_AN_AGENT if getattr(platform, name)]):
         warn(f"srun has started the ranks already, so {', '.join(unused)} cannot apply.")
+    if mpi_programs.would_be_alone(platform, as_slurm_tasks=mpi_programs.has_launcher()):
+        mpi_programs.refuse_command(
+            ["python"] * (spec.kind == "script") + [*spec.command], platform
+        )
     # Every Slurm task derives the same id, from what identifies this job step and this call.
     key = repr([next(_calls), spec.name, *step.identity])
     job = store.job("s" + hashlib.sha256(key.encode()).hexdigest()[:9])
@@ -165,6 +177,7 @@ def _run_command(
             env=os.environ | environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            close_fds=False,  # srun gives MPI its world through a descriptor.
         )
     except OSError as error:
         return End("failed", failures.from_exception(error, rank))

@@ -15,7 +15,7 @@ from ...spec import checks
 from ...spec.errors import DdpwError, UnschedulableError
 from ...spec.jobspec import JobSpec
 from ...spec.kinds import Kind, kind_of
-from ...spec.messages import say
+from ...spec.messages import say, warn
 from ...spec.platform import Platform, to_json
 from ...spec.site import ALLOCATION, LOCAL, REMOTE, Site
 from ...store import tree
@@ -154,6 +154,8 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
         )
     request = placed(spec, sweep)
     platform = request.spec.platform
+    if platform.world_size > 1 and spec.kind in ("command", "script"):
+        _check_mpi(request)
     if request.places is not None:
         return request
     target_named(platform.target, request.site).check(platform)
@@ -170,6 +172,24 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
     )
     chosen = platform.replace(partition=partition)
     return _at(request, chosen, request.site, None)
+
+
+def _check_mpi(request: Request) -> None:
+    """Refuse an MPI program now, if this machine can tell, instead of after a wait in the queue.
+
+    The nodes check again, and only they know whether srun offers a lone rank on each node a world.
+    """
+    from ...node.common import mpi_programs
+
+    spec, platform = request.spec, request.spec.platform
+    if not mpi_programs.would_be_alone(platform, as_slurm_tasks=False):
+        return
+    uses = list(mpi_programs.find(["python"] * (spec.kind == "script") + [*spec.command]))
+    certain = [what for what, is_certain in uses if is_certain]
+    if certain and not (request.kind.in_scheduler and platform.n_procs_per_node == 1):
+        raise DdpwError(mpi_programs.explanation(certain[0], platform))
+    if uses and not certain and spec.kind == "command":  # The nodes do not see a command's imports.
+        warn(mpi_programs.explanation(f"{uses[0][0]} on some paths", platform))
 
 
 def _check_ray(platform: Platform) -> None:

@@ -21,11 +21,11 @@ from ...spec.units import show_seconds
 from ...store import records, snapshots
 from ...store.folder import Attempt, Run, numbered
 from ...store.schema import Arrival, Done, Failure
-from ..common import project_imports, rendezvous
+from ..common import mpi_programs, project_imports, rendezvous
 from ..common.lookout import Lookout
 from ..common.stacks import STACK_SIGNAL
 from ..rank.rank_variables import Master
-from . import preload
+from . import cpu_binding, preload
 from .gang import Gang
 from .node_state import Node
 
@@ -93,6 +93,7 @@ class Agent:
             with records.writing(logs):
                 logs.mkdir(parents=True, exist_ok=True)
         self._check_gpus()
+        mpi_programs.watch(node.launch)
         self._divide_cpus()
         node.secrets = secrets.resolve(platform.secrets, self.job.manifest.cwd)
         if platform.engine == "ray":
@@ -134,9 +135,12 @@ class Agent:
 
         This must run before any library loads, because each reads its thread count only once.
         """
+        if self.platform.bind_cpus:
+            self.node.bindings = cpu_binding.plan(self.node, self.run)
         if "OMP_NUM_THREADS" in os.environ:
             return
-        threads = str(max(1, self.node.cpus() // self.platform.n_procs_per_node))
+        share = max(1, self.node.cpus() // self.platform.n_procs_per_node)
+        threads = str(min([share, *map(len, self.node.bindings)]))
         os.environ.update(OMP_NUM_THREADS=threads, DDPW_THREADS=threads)
 
     def check_in(self, names: list[str] | None = None) -> list[str]:

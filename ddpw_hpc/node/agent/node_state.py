@@ -40,6 +40,8 @@ class Node:
     fresh: bool = False
     """Whether ranks get fresh interpreters."""
     secrets: dict[str, str] = field(default_factory=dict)
+    bindings: list[frozenset[int]] = field(default_factory=list)
+    """The CPUs of each local rank, if the job sets `bind_cpus`."""
 
     @classmethod
     def here(

@@ -58,6 +58,8 @@ class RankProcess:
         if self.pid == 0:
             try:
                 os.setpgid(0, 0)
+                if node.bindings:
+                    os.sched_setaffinity(0, node.bindings[number % len(node.bindings)])
                 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
                 os.dup2(output[1], 1)
                 os.dup2(output[1], 2)

@@ -173,7 +173,7 @@ def _nearest(demand: Demand, partition: Partition) -> str:
     return f"Try {', '.join(changes)}."
 
 
-def _policy_refusal(demand: Demand, partition: Partition) -> str | None:
+def policy_refusal(demand: Demand, partition: Partition) -> str | None:
     if partition.state in ("INACTIVE", "DRAIN"):
         return f"it is {partition.state}, and takes no jobs."
     if partition.max_minutes and demand.minutes > partition.max_minutes:
@@ -194,7 +194,7 @@ def _policy_refusal(demand: Demand, partition: Partition) -> str | None:
 
 def refusal(demand: Demand, partition: Partition) -> str | None:
     """Return why the partition can never run the request, or None if nothing is seen to stop it."""
-    return hardware_refusal(demand, partition) or _policy_refusal(demand, partition)
+    return hardware_refusal(demand, partition) or policy_refusal(demand, partition)
 
 
 def explain(demand: Demand, names: str | None, partitions: list[Partition]) -> str | None:

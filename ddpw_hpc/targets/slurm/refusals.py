@@ -14,6 +14,7 @@ from ...spec.errors import DdpwError, UnschedulableError, did_you_mean
 from ...spec.platform import Platform
 from ...store.folder import Launch
 from ...store.home import Home
+from ..probe import Partition
 from . import cluster, partition_fit, queue
 from .partition_fit import Demand
 
@@ -23,7 +24,9 @@ _FOR_EVER = re.compile(
     r"|(QOS|Assoc)(Max.*Per(Job|Node(Limit)?$)|Min)|MaxMemPerLimit"
 )
 _PER_USER = re.compile(r"QOSMax(GRES|Cpu|Memory|Node)PerUser")
-_PATIENCE = 1.0
+_UNDECIDED = re.compile(r"None$|ReqNodeNotAvail")
+"""The reasons that a job shows before the scheduler has compared it with the limits."""
+_PATIENCE, _PATIENCE_IF_OVER_LIMIT = 1.0, 10.0
 _TRUSTED_FOR = 3600.0
 """The seconds for which a request that passed `check_accepted` is not checked again.
 
@@ -104,8 +107,8 @@ def check_accepted(launch: Launch, chosen: Mapping[str, Any]) -> None:
         if time.time() - passed.stat().st_mtime < _TRUSTED_FOR:
             return
     try:
-        waiting = _waiting(launch, handle.slurm_id)
-        why = waiting and _never(demand, *waiting)
+        waiting = _waiting(launch, handle.slurm_id, demand)
+        why = waiting and _never(demand, waiting)
     except DdpwError:  # Nothing was learnt, so the next such request is checked again.
         return
     if not waiting or not why:
@@ -117,36 +120,62 @@ def check_accepted(launch: Launch, chosen: Mapping[str, Any]) -> None:
     ):
         (launch.path / "handle.json").unlink()
         said = (
-            f"Slurm accepted the job, but would never have started it ({waiting[0]}), so it was "
-            "withdrawn."
+            f"Slurm accepted the job, but would never have started it ({waiting.reason}), so it "
+            "was withdrawn."
         )
         raise UnschedulableError({platform.target: f"{why}\n{said}"})
 
 
-def _waiting(launch: Launch, job: str) -> list[str] | None:
-    """Return the reason, partition and QOS of a pending job, or None if it is not pending."""
-    for last in (False, True):
+@dataclasses.dataclass(frozen=True)
+class _Pending:
+    """Why and where a job waits, and the cluster's partitions at that time."""
+
+    reason: str
+    partitions: str
+    qos: str
+    known: list[Partition]
+
+
+def _waiting(launch: Launch, job: str, demand: Demand) -> _Pending | None:
+    """Return why a job is pending once the scheduler has looked at it, or None if it is not.
+
+    Only the scheduler knows whether a QOS lifts a partition's limit, so a job that seems to exceed
+    one is given longer. Raise DdpwError if Slurm does not answer, or leaves that job undecided.
+    """
+    start, known = time.monotonic(), None
+    while True:
         reply = queue.ask(
             "squeue", "--noheader", "--states=PENDING", f"--jobs={job}", "--format=%r|%P|%q"
         )
         if not reply.ok:
             raise DdpwError(reply.error)
         fields = reply.out.partition("\n")[0].rsplit("|", 2)
-        if len(fields) < 3 or fields[0] != "None" or last:
-            break
-        deadline = time.monotonic() + _PATIENCE  # The scheduler has yet to look at it.
+        if len(fields) < 3:
+            return None
+        (reason, partitions, qos), waited = fields, time.monotonic() - start
+        if reason != "None" or waited >= _PATIENCE:
+            known = known or cluster.probe()
+            if not (_UNDECIDED.match(reason) and _over_limit(demand, partitions, known)):
+                return _Pending(reason, partitions, qos, known)
+            if waited >= _PATIENCE_IF_OVER_LIMIT:
+                raise DdpwError("The scheduler has not looked at the job.")
+        deadline = time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
             if any(name.endswith(".log") for name in launch.names()):
                 return None
             time.sleep(0.02)
-    return fields if len(fields) == 3 else None
 
 
-def _never(demand: Demand, reason: str, partitions: str, qos: str) -> str | None:
-    """Return why a job that is pending for `reason` can never start, or None if it may."""
+def _over_limit(demand: Demand, names: str, known: list[Partition]) -> bool:
+    asked = [partition for partition in known if partition.name in names.split(",")]
+    return bool(asked) and all(partition_fit.policy_refusal(demand, p) for p in asked)
+
+
+def _never(demand: Demand, job: _Pending) -> str | None:
+    """Return why a pending job can never start, or None if it may."""
+    reason, partitions, qos, known = job.reason, job.partitions, job.qos, job.known
     if _PER_USER.match(reason):
         return _qos_limit(demand, qos)
-    known = cluster.probe()
     if _FOR_EVER.match(reason) or reason == "PartitionNodeLimit":
         why = partition_fit.explain(demand, partitions, known) or _qos_limit(demand, qos)
         # PartitionNodeLimit is also what drained nodes cause, and those come back.
