@@ -11,6 +11,7 @@ import typer
 from ..control.reports import summaries
 from ..control.run import calls
 from ..control.submit import job_request, submission
+from ..spec.checks import encoded
 from ..spec.errors import DdpwError
 from ..spec.jobspec import JobSpec, Kind
 from ..spec.kinds import is_queued
@@ -18,7 +19,6 @@ from ..spec.platform import Platform, given_fields
 from ..spec.site import SLURM
 from ..store.folder import JobFolder
 from ..store.schema import End
-from ..store.text import encoded
 from . import hints, output
 from .flags import with_platform
 

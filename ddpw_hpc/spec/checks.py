@@ -101,6 +101,25 @@ def duration(unit: int) -> Check:
     return check
 
 
+def encoded(text: str) -> bytes:
+    """Return text as the system gets it: in UTF-8, unless the locale has a way to write it.
+
+    The locale comes first because the text may hold paths, which must keep their bytes.
+    """
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "surrogateescape")
+
+
+def _writable(field: str, text: str) -> str:
+    """Return text in a form that can be a path, an argument or a variable in this locale."""
+    try:
+        return os.fsdecode(encoded(text))
+    except UnicodeError:
+        raise refuse(field, "valid Unicode", text) from None
+
+
 def line(field: str, value: Any) -> str:
     """Check that the value is one line of text, with no control characters.
 
@@ -110,7 +129,7 @@ def line(field: str, value: Any) -> str:
         raise refuse(field, "some text", value)
     if _CONTROL_CHARACTER.search(value):
         raise refuse(field, "one line, with no newline or other control character", value)
-    return str(value)
+    return _writable(field, value)
 
 
 def path(field: str, value: Any) -> str:
@@ -201,7 +220,7 @@ def environment(field: str, value: Any) -> dict[str, str]:
         text = os.fspath(item) if isinstance(item, os.PathLike) else item
         if not isinstance(text, str | Real) or "\0" in str(text):
             raise refuse(f"{field}[{name!r}]", "text or a number", item)
-        checked[_variable(field, name)] = str(text)
+        checked[_variable(field, name)] = _writable(field, str(text))
     return checked
 
 

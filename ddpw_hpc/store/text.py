@@ -1,6 +1,4 @@
-"""Reading the text files that users write, and writing their text for the system."""
-
-import os
+"""Reading the text files that users write."""
 
 
 def is_utf16(raw: bytes) -> bool:
@@ -17,14 +15,3 @@ def decode(raw: bytes) -> str:
     except UnicodeError:
         text = raw.decode("cp1252", "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
-
-
-def encoded(text: str) -> bytes:
-    """Return text as bytes, in UTF-8 unless the locale has another way to write it.
-
-    The locale comes first because the text may hold paths, which must keep their bytes.
-    """
-    try:
-        return os.fsencode(text)
-    except UnicodeEncodeError:
-        return text.encode("utf-8", "surrogateescape")

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..node.common import outer_environment, steps
+from ..spec.checks import encoded
 from ..spec.errors import PlatformError, did_you_mean
 from ..spec.platform import device_type
 from ..store import records, runtime
 from ..store.folder import Launch
-from ..store.text import encoded
 
 _PARTS = ("environment", "local")
 """The shipped templates that are not batch scripts, and so cannot be chosen by name."""

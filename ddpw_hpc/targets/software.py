@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from ..machine import processes
+from ..spec.checks import encoded
 from ..spec.environment import without_outer_job
 from ..spec.errors import DdpwError
 from ..spec.kinds import KINDS
 from ..spec.platform import Platform
-from ..store.text import encoded
 from .probe import Probe, in_container
 from .scripts import quote, setup_commands
 

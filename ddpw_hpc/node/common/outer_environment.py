@@ -15,7 +15,6 @@ from collections.abc import Mapping
 from ...machine import slurm_job
 from ...spec.messages import say
 from ...spec.platform import Platform
-from ...store.text import encoded
 
 _PIPE = 90  # Above the descriptors that Slurm gives a task, such as MPI's.
 _FLAG = "--outer-environment"
@@ -42,7 +41,7 @@ def _read() -> dict[str, str]:
 def _wanted(platform: Platform, outer: Mapping[str, str]) -> dict[str, str]:
     """Return the values that `env` and `secrets` need in this process."""
     sources = [ref[6:] for ref in platform.secrets.values() if ref.startswith("env://")]
-    values = {name: os.fsdecode(encoded(value)) for name, value in platform.env.items()}
+    values = dict(platform.env)
     # A template may have changed a value since. PATH has only been lengthened to find the wrapper.
     values |= {n: outer[n] for n in (*platform.env, *sources) if n in outer and n != "PATH"}
     if "LD_LIBRARY_PATH" in values:
