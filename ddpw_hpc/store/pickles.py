@@ -49,8 +49,7 @@ def write_result(path: Path, value: object) -> None:
 
     Tensors are moved to the CPU, so that a machine without that GPU can read them.
     """
-    with records.replacing(path) as file:
-        _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    records.write_with(path, lambda file: _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value))
 
 
 class Unpickler(pickle.Unpickler):

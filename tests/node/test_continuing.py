@@ -1,5 +1,7 @@
 """should_stop, requeue, retry and after."""
 
+import os
+
 import pytest
 
 from ..sandbox import eventually
@@ -145,3 +147,16 @@ def test_ddpw_retry_uses_the_snapshot_and_the_checkpoints(anywhere):
     assert anywhere.ddpw("retry", job).stdout == f"{job}\n"
     assert anywhere.ddpw("logs", "-f", job).stdout == "42\n"
     assert anywhere.wait(job)["state"] == "completed"
+
+
+def test_a_task_that_counts_on_a_call_of_its_checkpoint_method_is_warned(here):
+    results = here.python("""
+        class Count:
+            def __call__(self): return 1
+            def checkpoint(self): pass
+        if __name__ == "__main__":
+            out([remote(task, retry=1).run() for task in (Count(), os.getuid)])
+    """)
+    assert results == [1, os.getuid()]
+    assert here.last.stderr.count("does not call Count.checkpoint()") == 1
+    assert here.last.stderr.count("checkpoint()") == 1

@@ -89,7 +89,7 @@ def test_a_rank_that_leaves_early_is_blamed(here):
 
 def test_a_rank_that_vanishes_with_code_0_is_no_success(here):
     error = here.python("failure(lambda: Wrapper(P(ipc_groups=None)).run(lambda: os._exit(0)))")
-    assert "exited with code 0" in error["text"]
+    assert "exited with code 0 before its function had returned" in error["text"]
 
 
 @pytest.mark.parametrize("generation", [1, 2], ids=["agent", "guard"])

@@ -168,9 +168,12 @@ class Model(Restless):
         job = context()
         self.calls = getattr(self, "calls", 0) + self.training
         if "SLURM_JOB_ID" in os.environ and job.attempt == 0 and self.calls > 42:
-            if self.calls == 43:  # Slurm's TERM ends the workers in the middle of this step.
+            if self.calls == 43:
                 Path(f"running-{job.global_rank}").touch()
+                until("preempted")
                 for worker in multiprocessing.active_children():
+                    print("worker outlived the warning:", worker.is_alive())
+                    subprocess.run(["sh", "-c", f"kill {worker.pid}"])  # In the middle of a step.
                     worker.join()
                     print("worker ended with", worker.exitcode)
             time.sleep(0.5)
@@ -194,6 +197,9 @@ def test_a_preempted_run_ends_bit_for_bit_like_an_uninterrupted_one(cluster):
         caller = cluster.popen("python", "main.py", stdout=file, stderr=file)
     eventually(lambda: caller.poll() is not None or len([*cluster.dir.glob("running-*")]) == 3)
     cluster.preempt()
+    eventually(lambda: [*cluster.home.glob("jobs/*/launch-0/attempt-0/interruption.json")])
+    time.sleep(1)
+    cluster.write("preempted")
     eventually(lambda: time.sleep(1) or cluster.hurry() or caller.poll() is not None, 360)
     said = (cluster.root / "said").read_text()
     assert caller.returncode == 0, said
@@ -202,6 +208,7 @@ def test_a_preempted_run_ends_bit_for_bit_like_an_uninterrupted_one(cluster):
     for job in cluster.jobs():
         assert "torch._dynamo" in json.loads((job / "job.json").read_text())["code"]["preload"]
     assert "preempted" in preempted[3] and said.count("worker ended with -15") == 6
+    assert said.count("worker outlived the warning: True") == 6
     (saved,), (resumed,) = (
         re.findall(rf"{verb}.* at step (\d+)", said) for verb in ("saved", "resum")
     )

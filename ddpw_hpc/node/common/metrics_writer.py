@@ -11,6 +11,7 @@ from ...spec.errors import ArgumentTypeError
 from ...spec.messages import warn
 from ...store import metrics
 from ...store.folder import Attempt, JobFolder
+from ...store.outages import OutageError, patiently
 
 
 def _number(name: str, value: Any) -> float:
@@ -38,13 +39,17 @@ class MetricsWriter:
         if not math.isfinite(step):
             raise ArgumentTypeError(f"log() needs a finite step, not {step}.")
         self._step = step
+        line = metrics.encode(step, time.time(), numbers)
         try:
-            with open(self._path, "ab") as file:  # Other NFS clients see the line on close.
-                file.write(metrics.encode(step, time.time(), numbers))
-        except OSError as error:
+            patiently(lambda: self._append(line), self._path)
+        except (OSError, OutageError) as error:
             if not self._has_warned:
                 warn(f"metrics cannot be written, and the task goes on without: {error}")
             self._has_warned = True
+
+    def _append(self, line: bytes) -> None:
+        with open(self._path, "ab") as file:  # Other NFS clients see the line on close.
+            file.write(line)
 
     def _last_step(self) -> float:
         """Return the last step that was logged, in this attempt or an earlier one, or else -1."""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ...machine.secrets import Mask
 from ...store.folder import Attempt, JobFolder
+from ...store.outages import OutageError, patiently
 
 _TAIL_BYTES = 4096
 
@@ -30,7 +33,7 @@ class Log:
         self.size = 0
         self.stored = 0
         """The bytes that the first file has taken, which are counted after masking."""
-        self.error: OSError | None = None
+        self.error: Exception | None = None
         self._paths = paths
         self._files: dict[Path, int] = {}
         self._mask = Mask(secrets)
@@ -44,14 +47,23 @@ class Log:
         self._tail = (self._tail + data)[-_TAIL_BYTES:]
         for path in self._paths if data else ():
             try:
-                if path not in self._files:
-                    self._files[path] = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
                 written = 0
                 while written < len(data):
-                    written += (count := os.write(self._files[path], data[written:]))
+                    written += (count := patiently(partial(self._put, path, data[written:]), path))
                     self.stored += count if path == self._paths[0] else 0
-            except OSError as error:
+            except (OSError, OutageError) as error:
                 self.error = error
+
+    def _put(self, path: Path, data: bytes) -> int:
+        """Write to one file. After an error it is opened anew, as a stale handle stays stale."""
+        if path not in self._files:
+            self._files[path] = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            return os.write(self._files[path], data)
+        except OSError:
+            with suppress(OSError):
+                os.close(self._files.pop(path))
+            raise
 
     def tail(self) -> str:
         return "\n".join(self._tail.decode(errors="replace").splitlines()[-15:])

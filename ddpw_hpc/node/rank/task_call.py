@@ -12,11 +12,10 @@ from typing import Any
 
 from ...lifecycle.failures import ResultError
 from ...machine import processes
-from ...spec.errors import DdpwError
+from ...spec.errors import DdpwError, StoreError
 from ...spec.platform import Platform, comm_backend, device_type, given_fields
 from ...store import pickles
 from ...store.folder import Attempt
-from ...store.records import DiskFullError
 from ..payload import Payload
 from . import seeds
 
@@ -130,7 +129,7 @@ def leave_process_group() -> None:
 def store_result(stage: Attempt, rank: int, value: object) -> None:
     try:
         pickles.write_result(stage.result(rank), value)
-    except DiskFullError:
+    except StoreError:
         raise
     except Exception as error:
         raise ResultError(
