@@ -6,7 +6,6 @@ import base64
 import dataclasses
 import math
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from ...store.schema import Done, End, Try, Turn
 from ...store.trials import Trials
 from ..rank import rank_variables
 from .agent import Agent
+from .trial_picker import TrialPicker
 
 # A smaller result goes into the trial's record, which saves a file and a folder.
 _INLINE_BYTES = 4096
@@ -35,7 +35,6 @@ class SweepAgent(Agent):
 
     def work(self) -> Done:
         self.trials = Trials(self.job, self.node.launch.number)
-        self._has_rivals = False
         return self._lead() if self.node.index == 0 else self._follow()
 
     def outputs(self) -> Path:
@@ -63,7 +62,8 @@ class SweepAgent(Agent):
         begin, plan = self.node.begin, self.job.manifest.sweep
         deadline = (begin and begin.deadline) or math.inf
         turns, longest, result = 0, 0.0, None
-        for trial, previous in self._due():
+        picker = TrialPicker(self.trials, plan.parallelism if plan else 1)
+        for trial, previous in picker:
             names = self.check_in()
             fits = time.time() + _SAFETY * longest < deadline and bool(plan and plan.pack)
             if self.node.on_notice(names) or (turns and not fits):
@@ -71,7 +71,7 @@ class SweepAgent(Agent):
                 break
             claim = self._claim_for(previous, alone=turns == 0)
             if not self.trials.claim(trial, claim):
-                self._has_rivals = True
+                picker.lost_race()
                 continue
             if turns == 0:
                 self.attempt.mark(sweep_ends.WORKED)
@@ -88,23 +88,6 @@ class SweepAgent(Agent):
             self.node.meter.write()
             self.node.launch.conclude(end)
         return result
-
-    def _due(self) -> Iterator[tuple[int, Try | None]]:
-        """Yield each trial that is due, with its latest try, until none is left.
-
-        This makes repeated passes, because a trial that was passed may become due again.
-        """
-        found = True
-        while found:
-            found = False
-            begun: set[int] = set()
-            for trial, record in self.trials.due():
-                found = True
-                # One listing costs less than a lost race for each trial that others have taken.
-                if self._has_rivals and not record and trial not in begun:
-                    begun = self.trials.begun_beside(trial)
-                if record or trial not in begun:
-                    yield trial, record
 
     def _claim_for(self, previous: Try | None, *, alone: bool) -> Try:
         launch = self.node.launch.number
@@ -137,11 +120,12 @@ class SweepAgent(Agent):
         if self._was_interrupted(end, done):
             caught = max(node.caught for node in done.values())
             return dataclasses.replace(done[0], stopped=True, caught=caught)
-        inline = self._small_results(stage) if end.reason == "completed" else {}
+        names = stage.names()
+        inline = self._small_results(stage, names) if end.reason == "completed" else {}
         # Exceeding timeout_seconds is the trial's own failure, even if it shared the allocation.
         own = dataclasses.replace(claim, alone=True, remarks=verdict.remarks(end, done.values()))
         sweep_ends.close_try(self.node.launch, trial, own, end, inline)
-        self._tidy(stage, inline, checkpoints)
+        self._tidy(stage, names, inline, checkpoints)
         return None
 
     def _was_interrupted(self, end: End, done: dict[int, Done]) -> bool:
@@ -167,20 +151,22 @@ class SweepAgent(Agent):
         recorded = verdict.gather(self.job, self.run, self.attempt).interruption
         return recorded.kind if recorded else standing.cause if standing else None
 
-    def _small_results(self, stage: Attempt) -> dict[str, str]:
-        paths = {rank: stage.result(rank) for rank in numbered(stage.names(), "result", ".pkl")}
+    def _small_results(self, stage: Attempt, names: list[str]) -> dict[str, str]:
+        paths = {rank: stage.result(rank) for rank in numbered(names, "result", ".pkl")}
         small = {rank: path for rank, path in paths.items() if path.stat().st_size <= _INLINE_BYTES}
         return {
             str(rank): base64.b64encode(path.read_bytes()).decode() for rank, path in small.items()
         }
 
-    def _tidy(self, stage: Attempt, inline: dict[str, str], checkpoints: Path) -> None:
+    def _tidy(
+        self, stage: Attempt, names: list[str], inline: dict[str, str], checkpoints: Path
+    ) -> None:
         """Remove a try's files that have served their purpose, and the folders that are empty.
 
         A trial that printed and saved nothing leaves only its record.
         """
         spent = {stage.result(int(rank)).name for rank in inline}
-        for name in stage.names():
+        for name in names:
             if name in spent or name.startswith(_SCAFFOLDING):
                 (stage.path / name).unlink(missing_ok=True)
         for folder in (stage.output, stage.path, checkpoints):
