@@ -12,9 +12,9 @@ from ...targets.protocol import Report
 from . import status
 
 # A job that has been quiet for this many seconds is looked at least often.
-_SETTLED = 25.0
-_LEAST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
-_LEAST_BETWEEN_STATES, _LONGEST_BETWEEN_STATES = 0.5, 10.0
+_SETTLED = 30.0
+_LEAST_PAUSE, _LONGEST_PAUSE = 0.02, 1.2
+_LEAST_BETWEEN_STATES, _LONGEST_BETWEEN_STATES = 0.5, 12.0
 
 
 class Watch:

@@ -162,7 +162,7 @@ class Agent:
         The folder is the attempt's, or else `stage`. Raise CalledOff if the attempt is ended first.
         """
         events, give_up = self.node.events, time.monotonic() + timeout
-        outer = Lookout(self.attempt, is_quiet=bool(stage))
+        outer = Lookout(self.attempt, is_quiet=bool(stage), nodes=self.platform.n_nodes)
         awaited = Lookout(stage) if stage else outer
         while True:
             nudged, events.nudged = events.nudged, False

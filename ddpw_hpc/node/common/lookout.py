@@ -8,16 +8,24 @@ import time
 from ...store.folder import Folder
 
 _SHORTEST_PAUSE = 0.02
+_FEW_NODES, _PAUSE_OF_MANY = 4, 2.0
 _REFRESH_EVERY = 5.0
 
 
 class Lookout:
     """The latest listing of one folder, and the time of the next."""
 
-    def __init__(self, folder: Folder, every: float = 1.0, *, is_quiet: bool = False) -> None:
-        """Look `every` so many seconds. In a folder that `is_quiet`, the first look waits too."""
+    def __init__(
+        self, folder: Folder, every: float = 1.0, *, is_quiet: bool = False, nodes: int = 1
+    ) -> None:
+        """Look `every` so many seconds. In a folder that `is_quiet`, the first look waits too.
+
+        The more `nodes` wait at the folder together, the less eagerly each of them looks. Both
+        the number of listings and their length grow with the nodes, so the pause is quadratic.
+        """
         now = time.monotonic()
-        self._folder, self._every = folder, every
+        self._shortest = min(_SHORTEST_PAUSE * max(nodes / _FEW_NODES, 1) ** 2, _PAUSE_OF_MANY)
+        self._folder, self._every = folder, max(every, self._shortest)
         self._names: list[str] = []
         self._next, self._refreshed = now + every * is_quiet, now
         self._waiting_since: float | None = None
@@ -36,7 +44,7 @@ class Lookout:
             fresh = now - self._refreshed >= min(max(waited / 2, 0.3), _REFRESH_EVERY)
             self._names = self._folder.names(fresh=fresh)
             self._refreshed = now if fresh else self._refreshed
-            self._next = now + min(max(waited / 4, _SHORTEST_PAUSE), self._every)
+            self._next = now + min(max(waited / 4, self._shortest), self._every)
         return self._names
 
     def pause(self) -> float:
