@@ -8,7 +8,7 @@ import pytest
 
 from ddpw_hpc.machine import gpu_telemetry, gpus
 
-from ..sandbox import REPOSITORY, outputs
+from ..sandbox import REPOSITORY, eventually, outputs
 
 pytestmark = pytest.mark.gpu
 
@@ -29,7 +29,8 @@ torch.use_deterministic_algorithms(True)
 torch.manual_seed(0)
 inputs = torch.randn(512, 2, 8)
 rows = TensorDataset(inputs, inputs.mean((1, 2)).unsqueeze(1))
-loader = DataLoader(rows, 16, sampler=DistributedSampler(rows), num_workers=1, pin_memory=True)
+worker = dict(num_workers=1, multiprocessing_context="fork", pin_memory=True)
+loader = DataLoader(rows, 16, sampler=DistributedSampler(rows), **worker)
 layers = nn.Conv1d(2, 8, 3), nn.Tanh(), nn.Dropout(0.1), nn.Flatten(), nn.Linear(48, 1)
 model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers).to(device))
 optimiser, losses = torch.optim.SGD(model.parameters(), lr=0.05), []
@@ -113,8 +114,17 @@ def test_two_forked_ranks_share_one_gpu(here):
 
 
 def test_the_status_shows_the_gpus_memory(here, load):
-    here.script("import torch; held = torch.ones(2**26, device='cuda'); time.sleep(3)")
-    (usage,) = here.wait(here.submit("--gpus", "1", "main.py"))["usage"]
+    here.script("import torch; held = torch.ones(2**26, device='cuda'); until('seen')")
+    job = here.submit("--gpus", "1", "main.py")
+
+    def has_been_sampled():  # Samples are rare where the driver is slow to answer.
+        status = here.json("status", job)
+        assert status["state"] in ("pending", "running"), status
+        return any((usage["gpu_peak_memory"] or 0) >= 2**28 for usage in status["usage"])
+
+    eventually(has_been_sampled)
+    here.write("seen")
+    (usage,) = here.wait(job)["usage"]
     assert 2**28 <= usage["gpu_peak_memory"] <= usage["gpu_total_memory"]
 
 
@@ -181,7 +191,9 @@ def test_keep_alive_backs_off_under_load_and_holds_once_it_has_passed(here, load
     under_load, afterwards = here.python(
         KEEPING
         + """
+        import atexit
         load = subprocess.Popen([sys.executable, "load.py"])
+        atexit.register(load.kill)
         while not os.path.exists("loaded"):
             assert load.poll() is None, "the load has ended"
             time.sleep(0.05)
