@@ -3,6 +3,7 @@
 import shlex
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 from tests.sandbox import Sandbox
@@ -23,16 +24,24 @@ def _traced_job(box: Sandbox, command: str, *arguments: object) -> Trace:
     return trace
 
 
+def _share(calls: Counter[str], among: int, title: str) -> float:
+    """Return the calls for each trial, node or second, and list the commonest on standard error."""
+    common = "".join(f"\n{count / among:8.1f}  {kind}" for kind, count in calls.most_common(8))
+    print(f"The commonest calls {title}:{common}", file=sys.stderr)
+    return calls.total() / among
+
+
 def trial_calls() -> Iterator[Row]:
     grid = f"i={','.join(map(str, range(_TRIALS)))}"
     with project() as box:
         box.write("empty.py", "def trial(i): return i")
         for workers in (2, 20):
             flags = ("--grid", grid, "--parallelism", workers, "--detach")
-            calls = _traced_job(box, "sweep", "empty.py:trial", *flags).count(box.home / "jobs")
-            yield Row(
-                f"Calls for a trial, {workers} workers", "", calls / _TRIALS, "the limit", 40, 1
-            )
+            trace = _traced_job(box, "sweep", "empty.py:trial", *flags)
+            own = _share(trace.calls(box.home / "jobs"), _TRIALS, f"at {workers} workers")
+            every = trace.calls(box.home).total() / _TRIALS
+            yield Row(f"Calls for a trial, {workers} workers", "", own, "the limit", 40, 1)
+            yield Row("The same in all of `DDPW_HOME`", "", every, "the job folder", own)
 
 
 def start_calls() -> Iterator[Row]:
@@ -41,7 +50,8 @@ def start_calls() -> Iterator[Row]:
     with project() as box:
         for nodes in (4, 40):
             trace = _traced_job(box, "submit", "--nodes", nodes, "--", "true")
-            each.append(trace.count(box.home / "jobs", trace.step("agent")) / nodes)
+            calls = trace.calls(box.home / "jobs", trace.step("agent"))
+            each.append(_share(calls, nodes, f"at {nodes} nodes"))
     yield Row("Calls for a node's start, 40 nodes", "", each[1], "our 4 nodes", each[0], 1.5)
 
 
@@ -64,7 +74,8 @@ def _quiet_job(box: Sandbox, where: str) -> Iterator[Row]:
     for process in (submitting, following):
         process.communicate()
     for what, trace, limit in (("a running node", node, 2), ("`ddpw logs -f`", follower, 5)):
-        rate = trace.count(box.home, between=(start, start + _COUNTED)) / _COUNTED
+        calls = trace.calls(box.home, between=(start, start + _COUNTED))
+        rate = _share(calls, _COUNTED, f"of {what}")
         yield Row(f"Calls a second of {what}, {where}", "", rate, "the limit", limit, 1)
 
 

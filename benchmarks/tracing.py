@@ -10,11 +10,14 @@ import re
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-# A call's time, its first path, and the folder that this path is relative to.
-_CALL = re.compile(r'^([\d.]+) (?!execve|getcwd)\w+\((?:\w+<([^>]*)>, )?"([^"]+)"', re.M)
+_CALL = re.compile(r"^([\d.]+) (?!execve|getcwd)(\w+)\((.*)", re.M)
+# A path among a call's arguments, after the folder that it is relative to. An fstat has no path.
+_PATH = re.compile(r'(?:<([^>]*)>, )?"((?:[^"\\]|\\.)*)"')
+_VARYING = re.compile(r"\b[a-z][a-z2-9]{9}(?=/|$)|[0-9a-f]{12,}|\d+")  # Ids and numbers.
 _FORK = re.compile(r"^[\d.]+ (?:clone3?|v?fork)\(.* = (\d+)", re.M)
 
 
@@ -41,19 +44,25 @@ class Trace:
             found += [child for child in _FORK.findall(threads[thread]) if child in threads]
         return found
 
-    def count(
+    def calls(
         self,
         under: Path,
         threads: Iterable[str] | None = None,
         between: tuple[float, float] = (0, math.inf),
-    ) -> int:
-        """Return the number of calls for paths in a folder, within a span of `time.time()`."""
-        texts, folders = self._threads(), (f"{under}/", f"{under.resolve()}/")
-        times = [
-            float(time)
+    ) -> Counter[str]:
+        """Count each kind of call for paths in a folder, within a span of `time.time()`."""
+        texts, real = self._threads(), str(under.resolve())
+        found = [
+            (float(time), f"{name} {re.sub(_VARYING, '*', inside[0])}")
             for thread in (texts if threads is None else set(threads))
-            for time, base, path in _CALL.findall(texts[thread])
-            if os.path.join(base, path, "").startswith(folders)
+            for time, name, arguments in _CALL.findall(texts[thread])
+            if (inside := _paths_in(str(under), arguments) or _paths_in(real, arguments))
         ]
-        assert times, f"strace saw no call under {under}, so it cannot have seen the job"
-        return sum(between[0] <= time < between[1] for time in times)
+        assert found, f"strace saw no call under {under}, so it cannot have seen the job"
+        return Counter(kind for time, kind in found if between[0] <= time < between[1])
+
+
+def _paths_in(folder: str, arguments: str) -> list[str]:
+    """Return those of a call's paths that are in a folder, relative to it."""
+    paths = (os.path.join(base, path, "") for base, path in _PATH.findall(arguments) if path)
+    return [path[len(folder) + 1 : -1] or "." for path in paths if path.startswith(f"{folder}/")]
