@@ -10,7 +10,6 @@ import traceback
 from ..machine import processes
 from ..machine.memory import Kills
 from ..spec.errors import DdpwError
-from ..store import pickles
 from ..store.folder import OWN_FRAMES
 from ..store.records import NO_SPACE, DiskFullError
 from ..store.schema import Failure
@@ -67,6 +66,8 @@ def traceback_text(error: BaseException) -> str:
 
 def from_exception(error: BaseException, rank: int) -> Failure:
     """Return the failure of a rank whose task raised `error`."""
+    from ..store import pickles  # It loads cloudpickle, which a probe of a target does without.
+
     host = processes.host()
     who = f"Rank {rank} on {host}"
     lines = traceback.format_exception_only(type(error), error)
