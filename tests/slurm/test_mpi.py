@@ -47,6 +47,7 @@ def test_a_program_that_would_be_alone_is_refused_before_it_is_queued(mpi):
         (["--", "./job.sh"], "./hello is linked to MPI"),
         (["--", "sh", "-c", "true && python -u main.py"], "hello.py imports mpi4py"),
         (["hello.py"], "hello.py imports mpi4py"),
+        (["-m", "main"], "hello.py imports mpi4py"),
     ]:
         said = mpi.ddpw("run", "--nodes", "2", "--procs", "2", *words, code=2).stderr
         assert what in said and f"each of the 4 ranks {ALONE}" in said and "independent_mpi" in said

@@ -91,9 +91,7 @@ def join(spec: JobSpec) -> tuple[JobFolder, End, BaseException | None]:
     if rank == 0 and (unused := [name for name in _NEEDS_AN_AGENT if getattr(platform, name)]):
         warn(f"srun has started the ranks already, so {', '.join(unused)} cannot apply.")
     if mpi_programs.would_be_alone(platform, as_slurm_tasks=mpi_programs.has_launcher()):
-        mpi_programs.refuse_command(
-            ["python"] * (spec.kind == "script") + [*spec.command], platform
-        )
+        mpi_programs.refuse_command(mpi_programs.words_of(spec.kind, spec.command), platform)
     # Every Slurm task derives the same id, from what identifies this job step and this call.
     key = repr([next(_calls), spec.name, *step.identity])
     job = store.job("s" + hashlib.sha256(key.encode()).hexdigest()[:9])

@@ -154,7 +154,7 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
         )
     request = placed(spec, sweep)
     platform = request.spec.platform
-    if platform.world_size > 1 and spec.kind in ("command", "script"):
+    if platform.world_size > 1 and spec.command:
         _check_mpi(request)
     if request.kind.queued or platform.retry:
         _warn_of_unused_checkpoint(spec.function)
@@ -191,12 +191,12 @@ def _check_mpi(request: Request) -> None:
 
     The nodes check again, and only they know whether srun offers a lone rank on each node a world.
     """
-    from ...node.common import mpi_programs
+    from ...node.common import mpi_programs, mpi_uses
 
     spec, platform = request.spec, request.spec.platform
     if not mpi_programs.would_be_alone(platform, as_slurm_tasks=False):
         return
-    uses = list(mpi_programs.find(["python"] * (spec.kind == "script") + [*spec.command]))
+    uses = list(mpi_uses.find(mpi_programs.words_of(spec.kind, spec.command)))
     certain = [what for what, is_certain in uses if is_certain]
     if certain and not (request.kind.in_scheduler and platform.n_procs_per_node == 1):
         raise DdpwError(mpi_programs.explanation(certain[0], platform))
