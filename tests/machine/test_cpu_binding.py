@@ -55,6 +55,13 @@ def test_a_rank_is_near_its_gpu(here):
         )
     first, second = bound(here, "--gpus", "2", env={"CUDA_VISIBLE_DEVICES": "3,0"})
     assert near[3] in first and near[0] in second and not first & second
+    script = """
+        def task(): return sorted(os.sched_getaffinity(0))
+        if __name__ == "__main__":
+            out(remote(task, platform=P(n_gpus_per_node=1, bind_cpus=True)).start().result())
+    """
+    alone = here.python(script, env={"CUDA_VISIBLE_DEVICES": "3"})
+    assert set(alone) == next(core for core in OURS if near[3] in core)
 
 
 @two_cpus

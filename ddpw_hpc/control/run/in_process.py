@@ -39,6 +39,7 @@ _NEED_THE_AGENT = (
     "hang_timeout",
     "retry",
     "after",
+    "bind_cpus",
 )
 
 
