@@ -202,7 +202,7 @@ def dependencies(launch: Launch) -> list[str]:
             reason = f"after names job {parent.job.id}, which is not in Slurm. Wait for it first."
             raise UnschedulableError({launch.job.platform.target: reason})
         here = _cluster_of(launch) if handle.cluster else None
-        if here and handle.cluster != here and handle.cluster not in queue.federation():
+        if here and handle.cluster != here and {here, handle.cluster} - {*queue.federation()}:
             reason = (
                 f"after names job {parent.job.id}, which is on the cluster {handle.cluster!r}, and "
                 f"this job would go to {here!r}. Slurm cannot wait for a job of another cluster. "
