@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb, sklearn.datasets, \
 	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit
 
-.PHONY: demo quick test suite lab-packages lint bench gpu-check
+.PHONY: demo quick test suite lab-packages lab-tools lint bench gpu-check
 
 demo: $(VENV)/.ready
 	$(BIN)/python examples/train_ddp.py
@@ -19,7 +19,7 @@ quick: lint
 test: lint suite
 
 # The first three lines compile the libraries once. The lab's user is not allowed to.
-suite: $(VENV)/.ready lab-packages
+suite: $(VENV)/.ready lab-packages lab-tools
 	$(BIN)/python -m compileall -q ddpw_hpc
 	$(BIN)/python -c 'import gc, os; gc.disable(); import $(LIBRARIES); os._exit(0)'
 	-$(BIN)/pytest --collect-only $(ARGS) >/dev/null
@@ -28,6 +28,10 @@ suite: $(VENV)/.ready lab-packages
 # The dashboard's tests drive a browser on the lab's login host.
 lab-packages:
 	$(if $(filter CI=true CLUSTER=1,CI=$(CI) CLUSTER=$(CLUSTER)),tests/slurm-lab install browser)
+
+# Without micromamba, the tests of Apptainer and MPI are skipped and say why.
+lab-tools:
+	-$(if $(filter CI=true CLUSTER=1,CI=$(CI) CLUSTER=$(CLUSTER)),tests/slurm-lab install tools)
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .

@@ -113,16 +113,13 @@ def ranks(host, gpus, cpus):
     return [f"{host} cuda:{index} {mask} {cpus}" for index in range(gpus)]
 
 
-@pytest.mark.parametrize("slurm", ["newest", "oldest"])
-def test_every_shape_is_read_rightly_or_refused_by_name(request, private_cluster, slurm):
-    if slurm == "newest":
-        cluster = request.getfixturevalue("cluster")
-    else:
-        cluster = private_cluster(plain=True, accounting=False)
+def test_every_shape_is_read_rightly_or_refused_by_name(any_site):
+    cluster = any_site
+    tasks = "-n4" if cluster.lab.options.get("LAB_SUITE") else "--ntasks-per-node=4"
     cpu_gpus.install(cluster)
     for shape, flags, expected in [
         ("-w n1 --gres=gpu:4", [], ranks("n1", 4, 1)),
-        ("-w n1 -n4 --gpus-per-task=1", [], ranks("n1", 4, 4)),
+        (f"-w n1 {tasks} --gpus-per-task=1", [], ranks("n1", 4, 4)),
         ("--gpus=v100:2 --cpus-per-gpu=3", [], ranks("n2", 2, 6)),
         ("-N2 --gpus-per-node=2 -c2", [], ranks("n1", 2, 2) + ranks("n2", 2, 2)),
         (UNEVEN, ["--gpus", "1"], ranks("n1", 1, 4) + ranks("n2", 1, 1)),

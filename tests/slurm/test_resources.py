@@ -1,5 +1,7 @@
 """The CPUs, GPUs and variables that a job gets at sites with rules of their own."""
 
+import os
+
 import pytest
 
 from ..sandbox import eventually
@@ -55,6 +57,16 @@ def test_each_node_uses_every_cpu_that_is_held(cluster, partition):
         assert [line.split()[:2] for line in lines(done)] == [["n2", "32"], ["n3", "8"]]
     done = cluster.ddpw("run", "--set", f"{EXTRA}.ntasks-per-node=3", *SHOW)
     assert done.stdout.split()[1] == "3"
+
+
+def test_where_jobs_are_confined_to_cores_ranks_get_all_that_is_held(private_cluster):
+    cluster = private_cluster(cgroups="cores", accounting=False)
+    cluster.write("show.py", "import os; print(*sorted(os.sched_getaffinity(0)))")
+    whole = ["--set", f"{EXTRA}.exclusive=true"]
+    every = cluster.ddpw("run", *whole, "show.py").stdout.split()
+    assert len(every) == len(os.sched_getaffinity(0))
+    shares = lines(cluster.ddpw("run", *whole, "--procs", len(every), "--bind-cpus", "show.py"))
+    assert shares == sorted(every)
 
 
 @pytest.mark.parametrize(

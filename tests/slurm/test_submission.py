@@ -100,9 +100,8 @@ def test_submitting_from_inside_another_job(cluster):
 @pytest.mark.torch
 def test_ranks_meet_when_a_nodes_name_means_nothing_to_its_peers(cluster):
     rename = 'hostname "private-$SLURM_NODEID"; SLURMD_NODENAME=unknown exec python "$@"'
-    python = cluster.write(
-        "python.sh", f"#!/bin/sh\nexec unshare --uts sh -c '{rename}' sh \"$@\"", executable=True
-    )
+    apart = f"unshare --map-current-user --keep-caps --uts sh -c '{rename}' sh"
+    python = cluster.write("python.sh", f'#!/bin/sh\nexec {apart} "$@"', executable=True)
     cluster.write(
         "meet.py",
         "import os, torch.distributed as d\nd.init_process_group('gloo'); d.barrier(); "
