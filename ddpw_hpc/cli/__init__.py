@@ -52,3 +52,6 @@ def _dispatch() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+    except OSError as error:
+        say(f"the command was cut off by an error of the operating system: {error}.")
+        sys.exit(1)

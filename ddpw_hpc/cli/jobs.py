@@ -4,6 +4,7 @@ import itertools
 import pprint
 import time
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -13,6 +14,7 @@ from ..control.monitor import downloads
 from ..control.monitor import logs as log_text
 from ..control.monitor import wait as waiting
 from ..control.monitor.log_files import LogFiles
+from ..control.monitor.patience import left_of, sitting_out
 from ..control.monitor.results import attempt_of, check_rank, results_of
 from ..control.reports import summaries
 from ..control.sweep import Sweep, attend
@@ -94,7 +96,8 @@ def logs(
     size = check_rank(folder, rank)
     files = LogFiles(folder, rank, tail)
     if folder.manifest.sweep or trial is not None:
-        _trial_logs(files, trial, follow=follow, as_json=as_json)
+        with sitting_out(folder) if follow else nullcontext():
+            _trial_logs(files, trial, follow=follow, as_json=as_json)
     elif follow:
         waiting.follow(folder, files, folder.current().last_attempt())
     elif as_json:
@@ -144,13 +147,14 @@ def result(
 ) -> None:
     """Wait, and print a function's value or a sweep's table."""
     timeout = None if span is None else output.seconds("--timeout", span)
-    folder = Home.default().find(key)
+    folder, start = Home.default().find(key), time.monotonic()
     check_rank(folder, rank)
     if folder.manifest.sweep:
         if rank:
             raise typer.BadParameter("a sweep's table shows rank 0.", param_hint="--rank")
         end = attend(folder, timeout)
-        trial_tables.show(folder, as_json=as_json, as_csv=as_csv, sort=sort or "trial")
+        with sitting_out(folder, left_of(timeout, start)):
+            trial_tables.show(folder, as_json=as_json, as_csv=as_csv, sort=sort or "trial")
         output.exit_as(folder, end)
     if sort or as_csv:
         raise typer.BadParameter(
@@ -158,7 +162,8 @@ def result(
         )
     if (end := waiting.wait(folder, timeout)).reason != "completed":
         output.exit_as(folder, end)
-    (value,) = results_of(folder, [rank or 0], end)
+    with sitting_out(folder, left_of(timeout, start)):
+        (value,) = results_of(folder, [rank or 0], end)
     if as_json:
         output.print_json(value)
     elif folder.manifest.kind in ("wrapper", "remote"):
@@ -179,10 +184,7 @@ def wait(keys: Keys, span: Timeout = None, as_json: AsJson = False) -> None:
     """
     timeout = None if span is None else output.seconds("--timeout", span)
     jobs, start = [Home.default().find(key) for key in keys], time.monotonic()
-    ends = [
-        waiting.wait(job, None if timeout is None else max(0, start + timeout - time.monotonic()))
-        for job in jobs
-    ]
+    ends = [waiting.wait(job, left_of(timeout, start)) for job in jobs]
     if as_json:
         rows = [summaries.summary(job) for job in jobs]
         output.print_json(rows if len(rows) > 1 else rows[0])

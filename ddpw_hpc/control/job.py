@@ -14,6 +14,7 @@ from ..store.home import Home
 from ..store.schema import End, Failure
 from .monitor import downloads, logs, metrics, status
 from .monitor.log_files import LogFiles
+from .monitor.patience import sitting_out
 from .monitor.results import attempt_of, check_rank, results_of
 from .monitor.wait import follow, wait
 from .reports import explanation
@@ -91,13 +92,19 @@ class Job(Stored):
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the job, and return rank 0's value. Raise RemoteError unless it completes."""
-        raise_unless_completed(self, end := wait(self._folder, timeout))
-        return results_of(self._folder, [0], end)[0]
+        return self._values(timeout, of_all=False)[0]
 
     def results(self, timeout: float | None = None) -> list[Any]:
         """Wait as `result` does, and return every rank's value in rank order."""
-        raise_unless_completed(self, end := wait(self._folder, timeout))
-        return results_of(self._folder, range(self._folder.platform.world_size), end)
+        return self._values(timeout, of_all=True)
+
+    def _values(self, timeout: float | None, *, of_all: bool) -> list[Any]:
+        job = self._folder
+        with sitting_out(job, timeout):
+            end = wait(job, timeout)
+            with sitting_out(job):
+                raise_unless_completed(self, end)
+                return results_of(job, range(job.platform.world_size if of_all else 1), end)
 
     def logs(self, rank: int | None = None, *, attempt: int | None = None) -> str:
         """Return one rank's output so far, or that of all ranks with a prefix on each line.
@@ -113,9 +120,10 @@ class Job(Stored):
 
     def follow(self, rank: int | None = None) -> None:
         """Print the logs as they grow, until the job ends."""
-        check_rank(self._folder, rank)
-        files = LogFiles(self._folder, rank)
-        follow(self._folder, files, self._folder.current().last_attempt())
+        with sitting_out(self._folder):
+            check_rank(self._folder, rank)
+            files = LogFiles(self._folder, rank)
+            follow(self._folder, files, self._folder.current().last_attempt())
 
 
 def remote_error(message: str, end: End, **handles: Any) -> RemoteError:

@@ -13,11 +13,11 @@ from ..spec.states import State
 from ..store import records
 from ..store.folder import JobFolder
 from ..store.home import Home
-from ..store.records import refresh
 from ..store.schema import End
 from ..store.trials import Trials, read_parameters
 from .job import Stored, remote_error
 from .monitor import status, sweep_progress, visibility
+from .monitor.patience import left_of, sitting_out
 from .monitor.wait import polls, wait
 from .reports import explanation
 from .submit import relaunch
@@ -44,10 +44,10 @@ class Sweep(Stored):
         """Return `end`, after dropping what this host cached of the trials while they ran."""
         job = self._folder
         is_news, self._seen_end = end != self._seen_end, end
-        if end and is_news and not job.manifest.away and visibility.patience(job, end):
+        if end and is_news and not job.manifest.away and visibility.lag(job, end):
             visibility.uncover(job, folder := job.path / "trials")
             for name in records.names_in(folder):
-                refresh(folder / name)
+                records.refresh(folder / name)
         return end
 
     def _end(self) -> End | None:
@@ -87,10 +87,12 @@ class Sweep(Stored):
         If any failed, raise a RemoteError that has their indices as `failed` and this sweep as
         `sweep`. With `return_exceptions`, put each failed trial's RemoteError in the list instead.
         """
-        end = attend(self._folder, timeout)
-        if not return_exceptions and end.reason != "completed":
-            raise self._error(end)
-        return [trial.error or trial.result() for trial in self]
+        with sitting_out(self._folder, timeout):
+            end = attend(self._folder, timeout)
+            with sitting_out(self._folder):
+                if not return_exceptions and end.reason != "completed":
+                    raise self._error(end)
+                return [trial.error or trial.result() for trial in self]
 
     def _error(self, end: End) -> RemoteError:
         failed = self.failed
@@ -105,18 +107,19 @@ class Sweep(Stored):
 
     def as_completed(self, timeout: float | None = None) -> Iterator[Trial]:
         """Yield each trial as it ends, whether or not it completed."""
-        trials = self._trials()
+        job, start = self._folder, time.monotonic()
+        with sitting_out(job, timeout):
+            trials = self._trials()
         waiting, pace = set(range(trials.count)), sweep_progress.Pace()
-        for end in polls(self._folder, timeout):
+        for end in polls(job, timeout):
             if not end and not pace.is_due():
                 continue
-            incomplete = {} if self._uncovered(end) else dict(trials.incomplete())
-            pace.note(sweep_progress.tally(trials, list(incomplete.values())))
-            open_trials = {i for i, record in incomplete.items() if not trials.has_failed(record)}
-            ended = [
-                Trial(self, self._folder, trials, i, end) for i in sorted(waiting - open_trials)
-            ]
-            waiting &= open_trials
+            with sitting_out(job, left_of(timeout, start)):
+                incomplete = {} if self._uncovered(end) else dict(trials.incomplete())
+                pace.note(sweep_progress.tally(trials, list(incomplete.values())))
+                still_open = {i for i, last in incomplete.items() if not trials.has_failed(last)}
+                ended = [Trial(self, job, trials, i, end) for i in sorted(waiting - still_open)]
+            waiting &= still_open
             yield from sorted(ended, key=lambda trial: getattr(end_of(trial), "time", 0))
 
     def retry_failed(self) -> Sweep:
@@ -145,10 +148,11 @@ class Sweep(Stored):
 
 def attend(job: JobFolder, timeout: float | None = None) -> End:
     """Wait for a sweep to end, with a progress bar if it is verbose and stderr is a terminal."""
-    if not sys.stderr.isatty() or not job.platform.verbose or job.current().end():
-        return wait(job, timeout)
-    with _bar(job) as update:
-        return wait(job, timeout, update)
+    with sitting_out(job, timeout):
+        if not sys.stderr.isatty() or not job.platform.verbose or job.current().end():
+            return wait(job, timeout)
+        with _bar(job) as update:
+            return wait(job, timeout, update)
 
 
 @contextmanager

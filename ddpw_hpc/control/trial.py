@@ -15,6 +15,7 @@ from ..store.trials import Trials
 from .job import remote_error
 from .monitor import downloads, logs, metrics, results, visibility
 from .monitor.log_files import LogFiles
+from .monitor.patience import sitting_out
 from .monitor.results import check_rank
 from .reports import explanation
 
@@ -88,7 +89,8 @@ class Trial:
             raise results.gone(self._job, "trial's record", _success(self._stage, self.index))
         if inline := self._record.results.get(str(rank)):
             return results.from_bytes(self._job, base64.b64decode(inline))
-        return results.read(self._job, self._stage.result(rank), self._end)
+        with sitting_out(self._job):
+            return results.read(self._job, self._stage.result(rank), self._end)
 
 
 def _success(stage: Attempt, index: int) -> Path:
@@ -115,7 +117,7 @@ def _record_of(job: JobFolder, trials: Trials, index: int, sweep_end: End | None
         return [] if _is_settled(trials, record) else [_success(trials.stage(index, 0), index)]
 
     # A sweep whose hosts have all ended may leave trials undone, and only a note says so.
-    if is_whole and not sweep_end.note and visibility.patience(job, sweep_end):
+    if is_whole and not sweep_end.note and visibility.lag(job, sweep_end):
         visibility.await_files(job, sweep_end, RECORDS, missing)
     return record
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import metrics
 from .folder import JobFolder
+from .outages import patiently
 from .records import refresh
 
 RECORDS, LOGS, RESULTS, OUTPUTS, CHECKPOINTS = (
@@ -82,7 +83,7 @@ class Changes:
         if self._uncached:
             refresh(self._job.path / folder)
         try:
-            entries = list(os.scandir(self._job.path / folder))
+            entries = patiently(lambda: list(os.scandir(self._job.path / folder)), self._job.path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return
         is_users = kind_of(folder) in (OUTPUTS, CHECKPOINTS)
@@ -143,7 +144,7 @@ class Changes:
         return self._content(str(self._job.path / name), name, [offset, -1])
 
     def _content(self, path: str, name: str, had: list[int]) -> Iterator[Piece]:
-        with open(path, "rb") as file:
+        with patiently(lambda: open(path, "rb"), self._job.path) as file:
             status = os.fstat(file.fileno())
             size, version = status.st_size, [status.st_size, status.st_mtime_ns]
             if kind_of(name) in GROWING:

@@ -66,13 +66,13 @@ class Folder:
         kept: list[str] | None = vars(self).get("_names")
         return records.names_in(self.path, fresh=fresh) if kept is None else kept
 
-    def listed(self: F) -> F:
+    def listed(self: F, *, fresh: bool = False) -> F:
         """List the folder now, and return a copy of it that answers from that one listing.
 
         Use the copy for one look only, because it never sees a file that appears later.
         """
         view = copy.copy(self)
-        vars(view)["_names"] = records.names_in(self.path)
+        vars(view)["_names"] = records.names_in(self.path, fresh=fresh)
         return view
 
     def read(self, name: str, kind: type[R]) -> R | None:
@@ -365,10 +365,10 @@ class JobFolder(Folder):
         launch = self.launch(number)
         draft = records.temporary_name(launch.path)
         with records.writing(launch.path):
-            draft.mkdir()
+            patiently(lambda: draft.mkdir(exist_ok=True), draft)
             try:
                 records.write(draft / "submission.json", submission)
-                draft.rename(launch.path)
+                patiently(lambda: draft.rename(launch.path), draft)
             except (OSError, StoreError):
                 shutil.rmtree(draft, ignore_errors=True)
                 # File systems differ in the error, so look at the outcome.

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ..spec.site import Site
 from . import records
 from .folder import JobFolder
 from .order import newest_first
+from .outages import OutageError, patiently
 
 # Ids start with a letter, so that none can be taken for a Slurm id.
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
@@ -38,14 +38,14 @@ class Home:
         """
         path = self.path / name
         with records.writing(path):
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.mkdir(mode=0o700, exist_ok=True)
+            patiently(lambda: self.path.mkdir(mode=0o700, parents=True, exist_ok=True), path)
+            patiently(lambda: path.mkdir(mode=0o700, exist_ok=True), path)
         return path
 
     def job(self, job_id: str) -> JobFolder:
         """Return a job's folder, following the link to one that is kept under a `job_root`."""
         path = self.path / "jobs" / job_id
-        return JobFolder(path.readlink() if path.is_symlink() else path)
+        return JobFolder(patiently(lambda: path.readlink() if path.is_symlink() else path, path))
 
     def new_job(self, job_id: str | None = None, *, listed_in: Home | None = None) -> JobFolder:
         """Create an empty folder, which counts as a job once it has a manifest and a launch.
@@ -57,7 +57,7 @@ class Home:
         tail = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in rest)
         path = self.area("jobs") / (job_id or _LETTERS[first % len(_LETTERS)] + tail)
         with records.writing(path):
-            path.mkdir(mode=0o700)
+            patiently(lambda: path.mkdir(mode=0o700), path)
             if self != (index := listed_in or Home.default()):
                 (index.area("jobs") / path.name).symlink_to(path)
         return JobFolder(path)
@@ -83,11 +83,15 @@ class Home:
             return self.job(key)
         known, prefixed = [], []
         for job in self.jobs():
-            with suppress(StoreError):  # A damaged job must not hide the others.
+            try:
                 handles = [launch.handle() for launch in job.launches()] if key.isdecimal() else []
                 if any(h and h.slurm_id == key for h in handles) or job.manifest.name == key:
                     return job
                 known += [job.manifest.name, job.id]
+            except OutageError:  # Going on could find an older job of the same name.
+                raise
+            except StoreError:  # A damaged job must not hide the others.
+                pass
             if key and job.id.startswith(key):
                 prefixed.append(job)
         if len(prefixed) == 1:
@@ -105,17 +109,25 @@ def set_aside(folder: Path) -> Path:
     """Hide a job, a launch or a snapshot from all readers at once, and return where it is now."""
     hidden = records.temporary_name(folder)
     try:
-        folder.rename(hidden)
+        patiently(lambda: folder.rename(hidden), folder)
     except OSError:  # A full disk may have no room even for a new name.
         shutil.rmtree(folder, ignore_errors=True)
-    if (link := Home.default().path / "jobs" / folder.name).is_symlink():
+    if os.path.islink(link := Home.default().path / "jobs" / folder.name):
         link.unlink(missing_ok=True)
     return hidden
 
 
+def erase(hidden: Path) -> None:
+    """Delete a folder that has been set aside, or as much of it as can be deleted."""
+    try:
+        patiently(lambda: shutil.rmtree(hidden), hidden)
+    except OSError:
+        shutil.rmtree(hidden, ignore_errors=True)
+
+
 def remove(folder: Path) -> None:
     """Delete a job, a launch or a snapshot, so that no reader sees half of it."""
-    shutil.rmtree(set_aside(folder), ignore_errors=True)
+    erase(set_aside(folder))
 
 
 def store_for(site: Site) -> Home:

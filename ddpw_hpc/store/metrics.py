@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .folder import Attempt, numbered
+from .outages import patiently
 
 Series = list[tuple[float, float]]
 """Pairs of a step and a value, in order of rising step."""
@@ -29,7 +30,7 @@ def encode(step: float, when: float, values: dict[str, float]) -> bytes:
 
 
 def _lines(path: Path, blocks: int | None) -> Iterator[bytes]:
-    with suppress(OSError), open(path, "rb") as file:
+    with open(path, "rb") as file:
         size = file.seek(0, 2)
         if blocks is None or size <= 2 * blocks * _BLOCK:
             file.seek(0)
@@ -46,10 +47,17 @@ def _lines(path: Path, blocks: int | None) -> Iterator[bytes]:
         yield from file.read().splitlines()[-2:]
 
 
+def _read_lines(path: Path, blocks: int | None) -> list[bytes]:
+    try:
+        return patiently(lambda: list(_lines(path, blocks)), path)
+    except OSError:  # A rank may have logged nothing in this attempt.
+        return []
+
+
 def _of_rank(paths: Iterable[Path], blocks: int | None) -> dict[str, Series]:
     found: dict[str, Series] = {}
     for path in paths:
-        for line in _lines(path, blocks):
+        for line in _read_lines(path, blocks):
             with suppress(ValueError, TypeError, AttributeError):  # A kill can cut a line short.
                 step, _, values = json.loads(line)
                 for name, value in values.items():

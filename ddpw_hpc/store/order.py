@@ -8,10 +8,12 @@ from __future__ import annotations
 import json
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..spec.errors import StoreError
 from . import records
+from .outages import patiently
 
 _WORTH_KEEPING = 64
 
@@ -40,7 +42,9 @@ def newest_first(home: Path) -> list[str]:
     unknown = [name for name in present - times.keys() if not name.startswith(".")]
     for name in unknown:
         with suppress(OSError):
-            times[name] = os.stat(f"{home}/jobs/{name}/job.json").st_mtime_ns
+            times[name] = patiently(
+                partial(os.stat, f"{home}/jobs/{name}/job.json"), home
+            ).st_mtime_ns
     names = sorted(times, key=times.__getitem__, reverse=True)
     if len(names) >= _WORTH_KEEPING and times != known:
         with suppress(StoreError), records.replacing(home / "order.json") as file:

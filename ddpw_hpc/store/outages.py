@@ -35,7 +35,8 @@ _PASSING = frozenset(
 
 T = TypeVar("T")
 _relied_on: ContextVar[tuple[Path | None, float]] = ContextVar("relied_on", default=(None, _BRIEF))
-_gave_up = False
+_gave_up: float | None = None
+"""The patience that has run out in the present outage."""
 
 
 class OutageError(StoreError):
@@ -56,6 +57,7 @@ def patiently(call: Callable[[], T], path: Path) -> T:
     """Return what `call` returns, and repeat it while the file system that holds `path` fails.
 
     Once one call has waited in vain, the next ones do not wait until a call has succeeded again.
+    That does not hold for a caller's own timeout, after which it may well wait again.
     """
     global _gave_up
     start, told = time.monotonic(), False
@@ -66,8 +68,8 @@ def patiently(call: Callable[[], T], path: Path) -> T:
             if not (trouble := _trouble(error)):
                 raise
             (cause, patience), waited = trouble, time.monotonic() - start
-            if _gave_up or waited >= patience:
-                _gave_up = True
+            if _gave_up == patience or waited >= patience:
+                _gave_up = patience if patience in (_BRIEF, LONGEST) else _gave_up
                 raise OutageError(
                     f"The file system that holds {path} has failed for "
                     f"{show_seconds(max(patience, 1))}: {cause}."
@@ -76,9 +78,9 @@ def patiently(call: Callable[[], T], path: Path) -> T:
                 told = True
                 with suppress(OSError):  # Our log may be on the same file system.
                     say(f"waiting for the file system that holds {path}: {cause}.")
-            time.sleep(min(max(waited / 4, 0.01), 2))
+            time.sleep(min(max(waited / 4, 0.01), 2, patience - waited))
         else:
-            _gave_up = False
+            _gave_up = None
             return result
 
 

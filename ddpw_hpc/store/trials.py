@@ -56,8 +56,7 @@ def read_arguments(job: JobFolder, trial: int) -> bytes:
 
 
 def read_parameters(job: JobFolder) -> list[dict[str, Any]]:
-    with open(job.path / "parameters.jsonl", "rb") as file:
-        return [json.loads(line) for line in file]
+    return list(map(json.loads, records.read_bytes(job.path / "parameters.jsonl").splitlines()))
 
 
 class _Listing(NamedTuple):

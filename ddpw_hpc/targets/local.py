@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..machine import gpus, processes
@@ -27,7 +28,7 @@ from ..spec.states import State
 from ..spec.units import GIB, show_bytes
 from ..store import records
 from ..store.folder import Launch
-from ..store.records import refresh
+from ..store.outages import patiently
 from ..store.schema import Handle, Process
 from . import scripts
 from .protocol import DirectTarget, Report, never_arrived, state_by_folder, workers_needed
@@ -134,7 +135,8 @@ class Local(DirectTarget):
 
     def spawn(self, launch: Launch, command: list[str], pass_fds: Sequence[int] = ()) -> Process:
         """Start a process in its own session, with its output going to the launch's log."""
-        with records.writing(launch.log), open(launch.log, "ab") as log:
+        opening = partial(open, launch.log, "ab")
+        with records.writing(launch.log), patiently(opening, launch.log) as log:
             process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -183,7 +185,7 @@ class Local(DirectTarget):
         if (end := launch.end()) and time.time() - end.time > _WINDING_UP_ELSEWHERE:
             return False
         for attempt in launch.latest_attempts():
-            refresh(attempt.path)
+            records.refresh(attempt.path)
         return state_by_folder(launch) is State.RUNNING
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +14,8 @@ from ...spec.errors import DdpwError, StoreError
 from ...spec.messages import warn
 from ...store import records, snapshots
 from ...store.folder import JobFolder
-from ...store.home import Home, set_aside
+from ...store.home import Home, erase, set_aside
+from ...store.outages import OutageError, patiently
 from ...store.records import refresh
 from ...targets import target_of
 from ..monitor.status import status
@@ -59,8 +59,12 @@ def _stores(home: Home, others: Iterable[Home]) -> list[Home]:
 def _folders(stores: list[Home]) -> list[JobFolder]:
     """Return the stores' jobs, skipping links whose folder is gone, as after a scratch purge."""
     return list(
-        dict.fromkeys(job for store in stores for job in store.folders() if job.path.exists())
+        dict.fromkeys(job for store in stores for job in store.folders() if _exists(job.path))
     )
+
+
+def _exists(path: Path) -> bool:
+    return patiently(path.exists, path)
 
 
 def _size(folder: Path) -> int:
@@ -98,7 +102,7 @@ def plan(home: Home, age: float, others: Iterable[Home] = ()) -> Plan:
             else:
                 uncertain = True
         except (StoreError, OSError) as error:
-            if job.path.exists():  # Otherwise another clean has removed it.
+            if _exists(job.path):  # Otherwise another clean has removed it.
                 result.notes.append(f"keeping job {job.id}, and all snapshots. {error}")
                 uncertain = True
     awaited = _awaited(kept, old)
@@ -122,11 +126,15 @@ def _awaited(staying: list[JobFolder], others: list[JobFolder]) -> set[str]:
     """
     by_id, awaited = {job.id: job for job in others}, set[str]()
     for job in (queue := list(staying)):
-        with suppress(StoreError):  # It has no manifest yet, or has been removed.
+        try:
             parents = set(job.manifest.platform.get("after") or ()) - awaited
             if parents and not (job.has_begun() and job.current().end()):
                 awaited |= parents
                 queue += [by_id[parent] for parent in parents if parent in by_id]
+        except OutageError:
+            raise
+        except StoreError:  # It has no manifest yet, or has been removed.
+            pass
     return awaited
 
 
@@ -169,10 +177,10 @@ def carry_out(planned: Plan) -> list[Item]:
         for job in (job for job in free if job not in stranded):
             trash[going[job]] = set_aside(job.path)
         rest = {_REMAINS} if busy or stranded else {_REMAINS, "snapshot", "runtime"}
-        for item in (item for item in planned.items if item.kind in rest and item.path.exists()):
+        for item in (item for item in planned.items if item.kind in rest and _exists(item.path)):
             trash[item] = set_aside(item.path)
     for path in trash.values():
-        shutil.rmtree(path, ignore_errors=True)
+        erase(path)
     for store in planned.stores:
         _remove_unused_objects(store)
     return [item for item in planned.items if item in trash]
@@ -184,12 +192,11 @@ def _remove_unused_objects(store: Home) -> None:
         return
     with cleaning([store]):
         known, due = set(records.names_in(store.path / "jobs")), time.monotonic() + _BETWEEN_CHECKS
-        if any(not job.launches() and job.path.exists() for job in store.folders()):
+        if any(not job.launches() and _exists(job.path) for job in store.folders()):
             return
         for path in (store.path / "objects" / name for name in names):
             if time.monotonic() > due:
-                refresh(store.path / "jobs")
-                if not known.issuperset(records.names_in(store.path / "jobs")):
+                if not known.issuperset(records.names_in(store.path / "jobs", fresh=True)):
                     return
                 due = time.monotonic() + _BETWEEN_CHECKS
             with suppress(OSError):

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterator
 
-from ...spec.errors import StoreError
 from ...store.folder import Attempt
 from ...store.schema import End
 from .log_files import LogFiles
@@ -49,10 +48,7 @@ class Follower:
                 kept[self._looks % len(kept)].close()
         for position, (rank, reader) in enumerate(self._readers.items()):
             if position < _MOST_KEPT_OPEN or is_new_look:
-                try:
-                    show(self._labelled_lines(rank, reader, to_end=False))
-                except StoreError:  # The file system may answer again. The last read reports it.
-                    continue
+                show(self._labelled_lines(rank, reader, to_end=False))
                 if position >= _MOST_KEPT_OPEN:
                     reader.close()
         self._show_bar()

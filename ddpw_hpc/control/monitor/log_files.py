@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ...spec.messages import warn
 from ...store.changes import LOGS
 from ...store.folder import Attempt, JobFolder
+from ...store.outages import patiently
 from ...store.schema import End
 from . import downloads, visibility
 
@@ -75,7 +76,7 @@ class LogFiles:
 
     def of_try(self, stage: Attempt, end: End | None) -> Attempt:
         """Return the folder with the logs of a trial's try, once they have been fetched."""
-        if end and not self.job.manifest.away and visibility.patience(self.job, end):
+        if end and not self.job.manifest.away and visibility.lag(self.job, end):
             visibility.uncover(self.job, stage.path)
             for rank in stage.logged_ranks():
                 visibility.uncover(self.job, stage.log(rank))
@@ -84,7 +85,7 @@ class LogFiles:
     def complete(self, attempt: Attempt, end: End) -> None:
         """Wait until an ended attempt's logs are as long as its nodes recorded, or else warn."""
         job, folder, tails = self.job, self.folder(attempt), self._tails
-        may_lag = visibility.patience(job, end) > 0
+        may_lag = visibility.lag(job, end) > 0
         if may_lag and not job.manifest.away:
             visibility.uncover(job, attempt.path)
         owes_records = may_lag and end.reason == "completed" and not job.manifest.in_process
@@ -114,6 +115,6 @@ class LogFiles:
 
 def _size(path: Path) -> int:
     # NFS asks its server for a file's size when the file is opened, but not for a stat.
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(OSError), patiently(lambda: open(path, "rb"), path) as file:
         return file.seek(0, 2)
     return 0

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ...spec.errors import StoreError
 from ...store.folder import Attempt
+from ...store.outages import patiently
 
 _CHUNK = 1 << 20
 _SHORT = 1 << 16
@@ -29,7 +30,16 @@ def as_shown(line: str) -> str:
 
 def tail_start(path: Path, count: int) -> int:
     """Return the offset of the last `count` lines, reading backwards and little more than those."""
-    with suppress(FileNotFoundError), open(path, "rb") as file:
+    try:
+        return patiently(lambda: _tail_start(path, count), path)
+    except FileNotFoundError:
+        return 0
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _tail_start(path: Path, count: int) -> int:
+    with open(path, "rb") as file:
         end = file.seek(0, 2)
         if count == 0:
             return end
@@ -84,16 +94,21 @@ class Reader:
 
     def _read(self) -> bytes:
         try:
-            self._file = self._file or io.FileIO(self._path)
-            data = os.pread(self._file.fileno(), _CHUNK, self._offset)
+            data = patiently(self._next_chunk, self._path)
         except FileNotFoundError:
-            self.close()
             return b""
         except OSError as error:
-            self.close()
             raise StoreError(f"Cannot read {self._path}: {error.strerror}.") from error
         self._offset += len(data)
         return data
+
+    def _next_chunk(self) -> bytes:
+        try:
+            self._file = self._file or io.FileIO(self._path)
+            return os.pread(self._file.fileno(), _CHUNK, self._offset)
+        except OSError:
+            self.close()  # A stale handle stays stale.
+            raise
 
     def _keep(self, text: str) -> None:
         """Add to the unfinished line, and drop what a progress bar has drawn over.

@@ -15,6 +15,7 @@ from ...spec.errors import DdpwError, StoreError
 from ...store import pickles, records
 from ...store.changes import RESULTS, WITHHELD
 from ...store.folder import Attempt, JobFolder, Launch
+from ...store.outages import OutageError, patiently
 from ...store.schema import End
 from . import downloads, visibility
 
@@ -37,7 +38,7 @@ def read(job: JobFolder, path: Path, end: End) -> Any:
         if is_withheld := path.name + WITHHELD in names:
             downloads.bring(job, RESULTS)
         if not job.manifest.stores_none and not is_withheld:
-            if not job.manifest.away and visibility.patience(job, end):
+            if not job.manifest.away and visibility.lag(job, end):
                 visibility.uncover(job, path.parent)
             if missing():
                 return None
@@ -61,7 +62,7 @@ def from_bytes(job: JobFolder, data: bytes) -> Any:
 
 
 def _load(job: JobFolder, opener: Callable[[], BinaryIO]) -> Any:
-    try:
+    def unpickle() -> Any:
         try:
             with opener() as file:
                 return pickles.Unpickler(file).load()
@@ -69,6 +70,11 @@ def _load(job: JobFolder, opener: Callable[[], BinaryIO]) -> Any:
             # The result holds an instance of one of the project's classes.
             with _project_code(job) as script, opener() as file:
                 return pickles.Unpickler(file, script).load()
+
+    try:
+        return patiently(unpickle, job.path)
+    except OutageError:
+        raise
     except Exception as error:
         raise DdpwError(
             f"The result of job {job.id} cannot be loaded by {sys.executable}: "

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...machine import processes
+from ...spec.errors import WaitTimeoutError
 from ...spec.kinds import kind_of
 from ...store import records
 from ...store.folder import JobFolder
-from ...store.records import refresh
 from ...store.schema import End
 from . import downloads
+from .patience import time_left
 
 _CACHE = 60.0
 """The longest time for which NFS, by default, trusts what it knows of a file or a folder."""
@@ -29,7 +30,7 @@ def _is_written_elsewhere(job: JobFolder) -> bool:
     return bool(handle and handle.process and handle.process.host != processes.host())
 
 
-def patience(job: JobFolder, end: End) -> float:
+def lag(job: JobFolder, end: End) -> float:
     """Return for how many more seconds a cache may hide what was written before `end`."""
     left = min(_CACHE, end.time + _CACHE + _CLOCK_SKEW - time.time())
     return left if left > 0 and _is_written_elsewhere(job) else 0
@@ -41,11 +42,11 @@ def uncover(job: JobFolder, path: Path) -> None:
     Only names that are listed are touched, because a missing name would be cached as missing.
     """
     reached = job.path
-    refresh(reached)
     for name in path.relative_to(job.path).parts:
-        if name not in records.names_in(reached):
+        if name not in records.names_in(reached, fresh=True):
             return
-        refresh(reached := reached / name)
+        reached /= name
+    records.refresh(reached)
 
 
 def await_files(
@@ -62,7 +63,7 @@ def await_files(
     """
     if not (paths := missing()):
         return []
-    start, longest = time.monotonic(), patience(job, end)
+    start, longest = time.monotonic(), lag(job, end)
     while True:
         if job.manifest.away:
             is_reachable = fetch() if fetch else downloads.bring(job, kind, again=True)
@@ -73,4 +74,9 @@ def await_files(
         waited = time.monotonic() - start
         if not (paths := missing()) or waited >= longest or not is_reachable:
             return paths
-        time.sleep(min(max(waited / 4, 0.1), 3))
+        if not time_left():
+            raise WaitTimeoutError(
+                f"The wait for job {job.id} has timed out. The job has ended, but the file system "
+                f"does not show {paths[0]} here yet. Try again in a minute."
+            )
+        time.sleep(min(max(waited / 4, 0.1), 3, time_left()))

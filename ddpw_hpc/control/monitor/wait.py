@@ -17,7 +17,11 @@ from ...store.schema import End
 from . import gpu_hold, status
 from .follower import Follower
 from .log_files import LogFiles
+from .patience import left_of, sitting_out
 from .watch import Watch
+
+_LETTING_GO = 3.0
+"""For how many seconds an interrupted caller still waits for a failing file system."""
 
 
 def polls(
@@ -27,13 +31,17 @@ def polls(
 
     Most polls touch no file: `watch` decides when to look at the job.
     """
-    start, watch = time.monotonic(), watch or Watch(job)
-    was_unknown, is_last, tended = False, timeout == 0, 0
-    with _letting_go(job), closing(gpu_hold.Wait(job)) as hold:
-        while (report := watch.report(now=is_last)).end is None:
-            if timeout != 0 and tended != watch.looks:
-                tended = watch.looks
-                hold.tend()
+    start, was_unknown, is_last, tended = time.monotonic(), False, timeout == 0, 0
+    with sitting_out(job, timeout):
+        watch, hold = watch or Watch(job), gpu_hold.Wait(job)
+    with _letting_go(job), closing(hold):
+        while True:
+            with sitting_out(job, left_of(timeout, start)):
+                if (report := watch.report(now=is_last)).end:
+                    break
+                if timeout != 0 and tended != watch.looks:
+                    tended = watch.looks
+                    hold.tend()
             if job.manifest.away and was_unknown != (report.state is State.UNKNOWN):
                 was_unknown = not was_unknown
                 lost = f"is out of reach, and goes on. Trying again. {report.detail}"
@@ -59,9 +67,9 @@ def wait(
     watch: Watch | None = None,
 ) -> End:
     """Wait for a job and return its end, calling `meanwhile` after each poll before that."""
-    with closing(polls(job, timeout, watch)) as looks:
+    with sitting_out(job, timeout), closing(polls(job, timeout, watch)) as looks:
         while (end := next(looks)) is None:
-            with _letting_go(job):
+            with _letting_go(job), sitting_out(job):
                 meanwhile()
     return end
 
@@ -75,14 +83,19 @@ def _letting_go(job: JobFolder) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, BrokenPipeError):
-        _let_go(job)
+        try:
+            _let_go(job)
+        except WaitTimeoutError as error:
+            say(f"job {job.id} may still be running. {error.__cause__}")
         raise
 
 
 def _let_go(job: JobFolder) -> None:
-    submission = job.current().submission
-    if submission.attached and is_this_process(submission.caller):
-        status.cancel(job, "The job was cancelled by its caller, which was interrupted.")
+    with sitting_out(job, _LETTING_GO):
+        submission = job.current().submission
+        if is_ours := submission.attached and is_this_process(submission.caller):
+            status.cancel(job, "The job was cancelled by its caller, which was interrupted.")
+    if is_ours:
         say(f"job {job.id} is cancelled.")
     else:
         say(
@@ -93,9 +106,10 @@ def _let_go(job: JobFolder) -> None:
 
 def follow(job: JobFolder, files: LogFiles | None = None, first: Attempt | None = None) -> End:
     """Print a job's logs as they grow, from the attempt `first` on, and return its end."""
-    watch, files = Watch(job), files or LogFiles(job, lazily=True)
-    files.follow()
-    with closing(Follower(watch, files, first)) as follower:
-        end = wait(job, meanwhile=follower.pump, watch=watch)
-        follower.finish(end)
+    with sitting_out(job):
+        watch, files = Watch(job), files or LogFiles(job, lazily=True)
+        files.follow()
+        with closing(Follower(watch, files, first)) as follower:
+            end = wait(job, meanwhile=follower.pump, watch=watch)
+            follower.finish(end)
     return end

@@ -6,6 +6,7 @@ import concurrent.futures
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from ...store.folder import JobFolder
 from ...store.home import remove
 from ..job import Job
 from ..monitor import downloads, status
+from ..monitor.patience import sitting_out
+from ..monitor.watch import Watch
 from ..submit import job_request, submission
 
 
@@ -25,6 +28,7 @@ class _Entry:
     job: JobFolder
     slot: int | None = None
     """The job's number among those that are under way, or None until it is started."""
+    watch: Watch | None = None
 
 
 class Pool:
@@ -69,37 +73,44 @@ class Pool:
                     self._thread = None
                     return
                 entries = list(self._entries)
-            downloads.look_ahead(entry.job for entry in entries if entry.slot is not None)
+            with suppress(DdpwError, OSError):  # Each job's own poll reports what persists.
+                downloads.look_ahead(entry.job for entry in entries if entry.slot is not None)
             for entry in entries:
-                if self._advance(entry):
+                if self._settles(entry):
                     with self._lock:
                         self._entries.remove(entry)
             time.sleep(0.05 if self._slots else 0.25)
 
+    def _settles(self, entry: _Entry) -> bool:
+        """Advance one job, and give its future any error. Return whether the future is settled."""
+        try:
+            with sitting_out(entry.job):
+                return self._advance(entry)
+        except (DdpwError, OSError) as error:
+            if not entry.future.done():
+                entry.future.set_exception(error)
+            return True
+
     def _advance(self, entry: _Entry) -> bool:
         """Start, poll or withdraw one job, and return whether its future is settled."""
         future = entry.future
-        try:
-            if future.cancelled():
-                self._withdraw(entry)
-                return not future.set_running_or_notify_cancel()
-            if entry.slot is None:
-                with self._lock:
-                    self._start(entry)
-                return False
-            state = status.status(entry.job).state
-            if state in (State.PENDING, State.UNKNOWN):
-                return False
-            if not future.running() and not future.set_running_or_notify_cancel():
-                self._withdraw(entry)
-                return True
-            if state.is_final:
-                future.set_result(Job(entry.job).result())
-            return state.is_final
-        except (DdpwError, OSError) as error:
-            if not future.done():
-                future.set_exception(error)
+        if future.cancelled():
+            self._withdraw(entry)
+            return not future.set_running_or_notify_cancel()
+        if entry.slot is None:
+            with self._lock:
+                self._start(entry)
+            return False
+        entry.watch = entry.watch or Watch(entry.job)
+        state = entry.watch.report().state
+        if state in (State.PENDING, State.UNKNOWN):
+            return False
+        if not future.running() and not future.set_running_or_notify_cancel():
+            self._withdraw(entry)
             return True
+        if state.is_final:
+            future.set_result(Job(entry.job).result())
+        return state.is_final
 
     def _withdraw(self, entry: _Entry) -> None:
         if entry.slot is None:

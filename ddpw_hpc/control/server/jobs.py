@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 import math
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -19,7 +18,7 @@ from ...spec.errors import DdpwError, PlatformError, StoreError
 from ...store import mirror, records
 from ...store.changes import Changes, Piece
 from ...store.folder import Attempt, JobFolder, Launch, LaunchExistsError
-from ...store.home import Home, remove, set_aside
+from ...store.home import Home, erase, remove, set_aside
 from ...store.records import refresh
 from ...store.schema import End, Handle, Submission, cancelled
 from ...targets import target_of
@@ -111,10 +110,18 @@ class Jobs:
         launch: int,
         kinds: list[str],
         known: Any,
+        was_there: bool,
     ) -> dict[str, Any] | None:
         folder = _open(job)
         if not _has(folder, launch):
-            return None
+            if was_there and not os.path.isdir(jobs := folder.path.parent):
+                raise StoreError(
+                    f"the folder of all jobs, {jobs}, is gone, so its mount may have been lost. If "
+                    f"it was deleted, end the job with `ddpw cancel {folder.id}`."
+                )
+            # The mount may have come back since the listing.
+            if not was_there or not _has(folder, launch):
+                return None
         earlier = folder.launch(launch).end()
         report = Report.of(earlier) if earlier else status.status(folder, fresh=fresh)
         end = report.end
@@ -124,7 +131,7 @@ class Jobs:
         )
         if known is not None:
             self._changes[job["name"]] = Changes(folder, known)
-        uncached = again or bool(end and visibility.patience(folder, end))
+        uncached = again or bool(end and visibility.lag(folder, end))
         pieces = self._changes[job["name"]].since(launch, frozenset(kinds), uncached=uncached)
         for head, data in _readable(folder, pieces):
             self._emit(head | {"job": index}, data)
@@ -221,7 +228,7 @@ class Jobs:
             gone = [len(f.fresh_launches()) <= n for f, n in zip(folders, launches, strict=True)]
             trash = [set_aside(folder.path) for folder in itertools.compress(folders, gone)]
         for path in trash:
-            shutil.rmtree(path, ignore_errors=True)
+            erase(path)
         cleanup.carry_out(cleanup.plan(Home.default(), math.inf, stores))
         return gone
 

@@ -56,6 +56,8 @@ def _failure(error: Exception) -> list[Any]:
     if isinstance(error, DdpwError):
         kind = next(c.__name__ for c in type(error).__mro__ if hasattr(errors, c.__name__))
         return [kind, str(error)]
+    if isinstance(error, OSError):
+        return ["StoreError", f"The operating system of {processes.host()} reported: {error}."]
     return ["DdpwError", f"ddpw failed on {processes.host()}:\n{traceback.format_exc()}"]
 
 

@@ -20,7 +20,6 @@ from ...spec.messages import say
 from ...store import records
 from ...store.folder import JobFolder
 from ...store.home import Home
-from ...store.records import refresh
 from ...store.schema import Process
 
 _MARKER = re.compile(r"\.clean-(\d+)-(\d*)-(.+)")
@@ -38,7 +37,7 @@ def cleaning(stores: Iterable[Home]) -> Iterator[None]:
         for marker in markers:
             with suppress(OSError):  # A full disk has to be cleaned too, and takes no submission.
                 marker.touch()
-                refresh(marker.with_name("jobs"))
+                records.refresh(marker.with_name("jobs"))
         yield
     finally:
         for marker in markers:
@@ -50,9 +49,8 @@ def wait_for_cleans(job: JobFolder) -> None:
     """Wait for any clean that may not have seen this job's new folder or launch."""
     store, start, has_told = job.path.parent.parent, time.monotonic(), False
     while True:
-        refresh(store)
         waited, cleaner = time.monotonic() - start, None
-        for found in filter(None, map(_MARKER.fullmatch, records.names_in(store))):
+        for found in filter(None, map(_MARKER.fullmatch, records.names_in(store, fresh=True))):
             process = Process(found[3], int(found[1]), found[2])
             is_here = process.host == processes.host()
             if processes.is_alive(process) if is_here else waited < _LONGEST_ELSEWHERE:

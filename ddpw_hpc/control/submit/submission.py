@@ -18,7 +18,6 @@ from ...spec.platform import summary
 from ...store import records, runtime, trials
 from ...store.folder import JobFolder, Launch
 from ...store.home import remove
-from ...store.records import refresh
 from ...store.schema import Submission, SweepPlan
 from ...targets import target_named, target_of
 from ..bundle import project_code
@@ -26,6 +25,7 @@ from ..bundle.pickler import TaskPickler
 from ..bundle.secret_check import check_secrets
 from ..bundle.sweep_spec import SweepSpec, packed
 from ..monitor import gpu_hold, wandb_link
+from ..monitor.patience import sitting_out
 from ..monitor.status import status
 from . import job_request
 from .clean_marker import wait_for_cleans
@@ -91,8 +91,7 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
         with records.replacing(job.payload) as file:
             pickler.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
         code = project_code.for_function(spec, pickler, home, away=away)
-    with records.writing(job.checkpoints):
-        job.checkpoints.mkdir()
+    records.make_folder(job.checkpoints)
     manifest = job_request.describe(request, job.id, code, "" if away else runtime.freeze(home))
     if request.places:
         job.settle_in(request.places)
@@ -131,15 +130,17 @@ def begin(launch: Launch) -> bool:
         if end := end or (sweep_ends.finished(launch) if launch.job.manifest.sweep else None):
             launch.conclude(end)
             return False
-        with _boxes(launch):
+        # Once the target may have the job, giving up would leave it running with no caller.
+        with _boxes(launch), sitting_out(launch.job):
             target_of(launch.job).start(launch)
     except Exception:
         if launch.handle() is None:
             remove(launch.path)
         raise
     # A cancel that came before the target had the job could not stop it.
-    refresh(launch.path)
-    if (end := launch.end()) and end.reason == "cancelled":
+    with sitting_out(launch.job):
+        end = launch.listed(fresh=True).end()
+    if end and end.reason == "cancelled":
         target_of(launch.job).stop(launch)
         return False
     return True

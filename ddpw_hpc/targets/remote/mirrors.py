@@ -143,7 +143,10 @@ def _ask(
         is_new = job["name"] not in session.notes
         known = mirror.known(launch.job) if is_new or again else None
         kinds = sorted(wanted[launch.path])
-        questions.append({"job": job, "launch": launch.number, "kinds": kinds, "known": known})
+        question = {"job": job, "launch": launch.number, "kinds": kinds, "known": known}
+        # A rented box mounts nothing, and must not be paid for while we wait for its files.
+        was_there = not launch.job.kind.rented and "handle.json" in launch.names()
+        questions.append(question | {"was_there": was_there})
 
     def receive(head: dict[str, Any], data: bytes) -> None:
         mirror.write(parts[head["job"]][0].job, head, data)
