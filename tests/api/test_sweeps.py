@@ -3,6 +3,7 @@
 import collections
 import os
 import pty
+import re
 import signal
 
 import pytest
@@ -106,7 +107,8 @@ def test_a_memory_kill_fails_one_trial_and_a_fresh_worker_follows_with_no_caller
     job = cluster.ddpw("sweep", "--detach", "hog.py:hog", *flags).stdout.strip()
     eventually(lambda: cluster.hurry() or list(cluster.home.glob("jobs/*/launch-0/end.json")))
     errors = [row["error"] for row in cluster.json("result", job, code=1)]
-    assert errors == [None, "The job ran out of memory and was killed.", None]
+    assert errors[::2] == [None, None]
+    assert re.fullmatch(r"The job ran out of memory\. Rank 0 on n\d was killed\.", errors[1])
 
 
 def test_retry_and_requeue_apply_to_each_trial(here):
@@ -233,11 +235,7 @@ def test_a_sweep_is_one_array_whose_idle_workers_are_cancelled(cluster):
 
 
 def test_limits_on_arrays_and_submissions_do_not_surface(private_cluster):
-    cluster = private_cluster()
-    with open(cluster.lab.path / "etc/slurm.conf", "a") as config:
-        config.write("MaxArraySize=4\n")
-    cluster.lab("crash", "login")
-    cluster.lab("boot", "login")
+    cluster = private_cluster(conf="MaxArraySize=4")
     source = """
         trial = remote(lambda x: (os.environ["SLURM_JOB_ID"], os.getppid()), platform=P())
         out(trial.submit_map(range(6), parallelism=6, pack=sys.argv[1] == "pack").id)

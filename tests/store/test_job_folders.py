@@ -20,6 +20,7 @@ def small_disk(cluster):
     device = subprocess.check_output(["losetup", "--find", "--show", image], text=True).strip()
     for host in hosts:
         cluster.admin("mount", device, cluster.home, host=host)
+    cluster.admin("chown", cluster.lab.user, cluster.home)
     yield cluster
     for host in hosts:
         cluster.admin("umount", "--lazy", cluster.home, host=host)
