@@ -23,8 +23,9 @@ def backdate(folder):
     """Make a job's ends and its trials' a year old."""
     for path in (*folder.glob("launch-*/**/end.json"), *folder.glob("trials/*/*.json")):
         record = json.loads(path.read_text())
-        record.get("end", record)["time"] -= 365 * 86400
-        path.write_text(json.dumps(record))
+        if end := record.get("end", record):  # A mirror may keep a claim that has no end.
+            end["time"] -= 365 * 86400
+            path.write_text(json.dumps(record))
 
 
 class Paused:

@@ -65,6 +65,6 @@ def test_results_logs_cancels_and_retries_are_right(private_cluster):
         f"[rank {rank}] {word}" for rank in (0, 1) for word in ("first", "last")
     ]
     assert trials == [[None, "first\nlast\n"], ["x" * 10_000, "first\nlast\n"]]
-    assert (cancelled, retries, attempt) == (True, [0, 1], 1)
+    assert (cancelled, retries, attempt) == (True, [0, 2], 1)
     assert "has been retried already" in done.stderr and "missing" not in done.stderr
     assert sorted(path.name for path in cluster.dir.glob("run-*")) == ["run-0", "run-1"]

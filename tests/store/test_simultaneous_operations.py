@@ -31,7 +31,8 @@ def counting(folder):
 
 def is_idle(box):
     if box.lab:
-        return not box.run("squeue", "-h", host="login", cwd="/").stdout
+        scripts = box.run("squeue", "-h", "-o", "%o", host="login", cwd="/").stdout
+        return not any(job.name in scripts for job in box.jobs())
     return not box.processes()
 
 
@@ -51,8 +52,8 @@ def test_of_two_retries_one_starts_and_a_cancel_ends_it(box, tmp_path):
     job = ended(box, *counting(tmp_path))
     loser = Paused(box, "os.rename", "launch-1", "retry", job)
     box.ddpw("retry", job)
-    assert "has been retried already" in loser.finish(code=1)
-    assert "has been retried already, and is" in box.ddpw("retry", job, code=1).stderr
+    assert "has been retried already" in loser.finish(code=2)
+    assert "has been retried already, and is" in box.ddpw("retry", job, code=2).stderr
     eventually((tmp_path / "runs").exists)
     assert box.json("cancel", job)["cancelled"]
     eventually(lambda: is_idle(box))
@@ -84,7 +85,7 @@ def test_a_sweep_is_retried_once_and_a_cancel_finds_a_launch_behind_an_ended_one
     here.write("again")
     loser = Paused(here, "os.rename", "launch-1", "retry", "s")
     here.ddpw("retry", "s")
-    assert "has been retried already" in loser.finish(code=1)
+    assert "has been retried already" in loser.finish(code=2)
     eventually(lambda: sorted((here.dir / "runs").read_text().split()) == ["1", "1", "2", "2"])
     (folder,) = here.jobs()
     shutil.copytree(folder / "launch-0", folder / "launch-2")  # An earlier release could do this.
@@ -162,7 +163,7 @@ def test_a_retry_on_the_login_node_is_seen_by_the_laptops_clean_retry_and_cancel
     cleaner = Paused(laptop, "os.utime", ".clean-", *CLEAN)
     laptop.ddpw("retry", job, **there)
     assert "has been retried on cluster itself" in cleaner.finish()
-    assert "has been retried already" in laptop.ddpw("retry", job, code=1).stderr
+    assert "has been retried already" in laptop.ddpw("retry", job, code=2).stderr
     eventually((tmp_path / "runs").exists)
     assert laptop.json("cancel", job)["cancelled"]
     eventually(lambda: is_idle(laptop))

@@ -19,7 +19,7 @@ def hook(event, arguments):
         if os.path.lexists(PROJECT + "/outage") or (os.environ.get("STALE") and call not in failed):
             failed.add(call)
             raise OSError(code := next(codes), os.strerror(code), str(arguments[0]))
-        if event != "os.stat": failed.discard(call)
+        if event in ("open", "os.listdir"): failed.discard(call)
 def stat(path, *arguments, real=os.stat, **options):
     hook("os.stat", [path])
     return real(path, *arguments, **options)

@@ -7,7 +7,7 @@ import time
 
 from ...spec.errors import DdpwError, StoreError
 from ...spec.site import LOCAL
-from ...store.folder import JobFolder
+from ...store.folder import JobFolder, LaunchExistsError
 from ...targets import target_of
 from ..monitor import status
 from . import submission
@@ -23,6 +23,8 @@ def relaunch(job: JobFolder) -> None:
     """
     try:
         _relaunch(job)
+    except LaunchExistsError as error:  # It is the same refusal as for a job that is running.
+        raise DdpwError(str(error)) from None
     except DdpwError:
         if job.fresh_launches():
             raise
