@@ -54,10 +54,10 @@ def test_top_shows_reasons_progress_and_metrics_and_views_share_their_queries(cl
     cluster.submit("--name", NAME, "train.py")
     cluster.submit("--set", "slurm_additional_parameters.hold=true", "--", "true")
     cluster.ddpw("sweep", "--grid", "n=0,0,0,1", "--", "sh", "-c", "exit {n}", code=1)
+    queries = cluster.write("queries")
     cluster.shadow("squeue", f'date +%s.%N >>{cluster.dir}/queries; exec /usr/bin/squeue "$@"')
     screens = [Screen(cluster), Screen(cluster), Screen(cluster, NO_COLOR="1")]
     texts = ("loss: 1 at step 7  █▇▆▅▄▃▂▁", "on hold", "3/4 completed", "CPU ", "<b>[red]x[/red]…")
-    queries = cluster.write("queries")
     eventually(
         lambda: sum(s.shows(*texts) for s in screens) == 3 <= queries.read_text().count("\n")
     )

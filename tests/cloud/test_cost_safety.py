@@ -192,4 +192,5 @@ def test_kill_all_goes_on_past_a_refusal_and_spares_strangers(renter):
     runpod.add_stranger(runpod.created[0])  # An order that was carried out after all, and late.
     runpod.requests.clear()
     assert renter.cloud("kill-all")["deleted"] == runpod.created and not runpod.running()
-    assert [request.step for request in runpod.requests][:2] == ["list", "destroy"]
+    # One listing of RunPod's boxes takes two requests, for its pods and for its clusters.
+    assert [request.step for request in runpod.requests][:3] == ["list", "list", "destroy"]

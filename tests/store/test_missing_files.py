@@ -76,6 +76,20 @@ def test_a_task_in_its_caller_stores_none_and_a_result_outlasts_a_retry(here):
     assert nones == [None, None] and "that file is missing" in lost["text"] and kept == 7
 
 
+def test_another_hosts_result_is_waited_for_within_the_timeout(here):
+    job = here.python("job = remote(lambda: 42).submit(); job.wait(); out(job.id)")
+    launch = here.home / "jobs" / job / "launch-0"
+    handle = json.loads((launch / "handle.json").read_text())
+    handle["process"]["host"] = "another"
+    (launch / "handle.json").write_text(json.dumps(handle))
+    result = launch / "attempt-0/result-0.pkl"
+    hidden = result.rename(here.root / "hidden")
+    waiter = here.popen("ddpw", "result", job)
+    assert f"does not show {result}" in here.ddpw("result", job, "--timeout", "1", code=124).stderr
+    hidden.rename(result)
+    assert waiter.communicate() == ("42\n", "")
+
+
 def test_the_size_of_a_log_is_counted_after_masking(here):
     flags = ["--set", 'secrets=["TOKEN"]', "--", "sh", "-c", "echo $TOKEN"]
     done = here.ddpw("run", *flags, env={"TOKEN": "a-long-secret-value"})
