@@ -8,7 +8,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ..control.reports import explanation
+from ..control.reports import explanation, file_remarks
 from ..control.reports.json_values import jsonable
 from ..control.sweep import Sweep
 from ..control.trial import Trial
@@ -129,6 +129,8 @@ def _widths(rows: list[list[str]], room: int) -> list[int] | None:
 
 def exit_as(job: JobFolder, end: End) -> NoReturn:
     """Exit with the job's exit code, after saying how it ended if it did not complete."""
+    for line in file_remarks.lines(job, only_surprises=True):
+        say(line)
     if end.reason != "completed":
         say(
             f"{'sweep' if job.manifest.sweep else 'job'} {job.id} ({job.manifest.name}) "

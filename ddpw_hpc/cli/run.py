@@ -31,6 +31,9 @@ Words = Annotated[
     ),
 ]
 AsModule = Annotated[bool, typer.Option("-m", "--module", help="Run a module, as python -m does.")]
+Files = Annotated[
+    bool, typer.Option("--files", help="Show which files are frozen, linked and left out instead.")
+]
 Detach = Annotated[
     bool, typer.Option("--detach", help="Let a job on a rented box outlive this command.")
 ]
@@ -111,11 +114,18 @@ def submit(
 
 
 @with_platform
-def script(platform: Platform, words: Words = None, module: AsModule = False) -> None:
+def script(
+    platform: Platform, words: Words = None, module: AsModule = False, files: Files = False
+) -> None:
     """Print the batch script that would go to sbatch.
 
     Nothing is submitted. Without --target, it is the script for slurm.
     """
     from ..control.submit import dry_run
 
-    sys.stdout.buffer.write(encoded(dry_run.script(spec_of(on_slurm(platform), words, module))))
+    if not files:
+        sys.stdout.buffer.write(encoded(dry_run.script(spec_of(on_slurm(platform), words, module))))
+    elif rows := dry_run.files(spec_of(platform, words, module)):
+        output.print_table(("Path", "In the job", "Why"), rows)
+    else:
+        print("No snapshot is made, so the job uses all files as they are when it runs.")

@@ -10,6 +10,7 @@ from ..store import records, snapshots
 from ..store.folder import Attempt, JobFolder, Launch, Run, Worker, numbered
 from ..store.outages import patiently
 from ..store.schema import Begin, End, Failure, cancelled
+from ..view import strays
 from . import retries, sweep_ends, verdict
 
 _TIME_TO_NOTICE = 20.0
@@ -69,6 +70,8 @@ def close(
 ) -> End | None:
     """Record how an attempt ended. Return the run's end, or None if another attempt is due."""
     platform = launch.job.platform
+    if not isinstance(run, Worker) and not attempt.end():
+        strays.settle(launch.job)
     end = attempt.end() or attempt.conclude(
         launch.end() or verdict.judge(verdict.gather(launch.job, run, attempt, status, reported)),
         durable=False,

@@ -9,6 +9,7 @@ from ..spec.messages import plural, ranges
 from ..store.folder import Attempt, Launch, Run
 from ..store.schema import End, Failure, Try
 from ..store.trials import Trials
+from ..view import strays
 from . import retries, verdict
 
 WORKED = "worked"
@@ -95,8 +96,14 @@ def given_up(launch: Launch, reported: Failure | None = None) -> End | None:
 
 def settle(launch: Launch) -> None:
     """Record the sweep's end, if it has come."""
-    if "end.json" not in launch.names(fresh=True):
-        workers = launch.workers()
-        all_ended = len(workers) >= launch.size() and all(w.end() for w in reversed(workers))
-        if end := given_up(launch) if all_ended else finished(launch):
-            launch.conclude(end)
+    end = launch.end() if "end.json" in launch.names(fresh=True) else None
+    if end and end.reason != "cancelled":
+        return
+    workers = launch.workers()
+    all_ended = (end or len(workers) >= launch.size()) and all(w.end() for w in reversed(workers))
+    if all_ended:
+        strays.settle(launch.job)
+    if not end and (end := given_up(launch) if all_ended else finished(launch)):
+        if not all_ended:
+            strays.settle(launch.job)
+        launch.conclude(end)

@@ -179,6 +179,11 @@ def shell_lines(field: str, value: Any) -> list[str]:
     return [item.replace("\r\n", "\n") for item in lines]
 
 
+def paths(field: str, value: Any) -> list[str]:
+    given = [value] if isinstance(value, os.PathLike) else value
+    return [path(field, item) for item in several(field, given, "a path or a list of them")]
+
+
 def modules(field: str, value: Any) -> list[str]:
     names = several(field, value, "a list of module names")
     for name in names:

@@ -39,6 +39,8 @@ OWN_VARIABLES = frozenset(
         "DDPW_COMM_BACKEND",
         "DDPW_TRIAL",
         "DDPW_BOARD",
+        "DDPW_VIEW",
+        "DDPW_SHIELD",
         "DDPW_THREADS",
         "DDPW_REACHED_AT",
         RAY_TOKEN,

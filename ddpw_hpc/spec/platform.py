@@ -112,6 +112,8 @@ class Platform:
     """The Python that runs the task. By default the caller's, or the one that `setup` activates."""
     source: bool | str = _field(checks.source, True)
     """The code to run: a snapshot of the project (True), a folder's copy, or in place (False)."""
+    include: list[str] = _field(checks.paths, list)
+    """Paths or patterns in the project to freeze and send, although they are ignored or large."""
     preload: list[str] = _field(checks.modules, list)
     """Libraries to import once on each node, before the ranks are forked."""
     retry: Retry | None = _field(checks.retry)

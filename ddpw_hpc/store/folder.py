@@ -282,6 +282,11 @@ class JobFolder(Folder):
         return self.path.name.partition(".")[0]
 
     @property
+    def record(self) -> Path:
+        """The file that holds the manifest."""
+        return self.path / "job.json"
+
+    @property
     def payload(self) -> Path:
         return self.path / "payload.pkl"
 
@@ -290,13 +295,18 @@ class JobFolder(Folder):
         return self.path / "checkpoints"
 
     @property
+    def git(self) -> Path:
+        """The small repository that stands for `.git` in the job's view."""
+        return self.path / "git"
+
+    @property
     def work(self) -> Path:
         """The job's own copy of the snapshot, where it has one."""
         return self.path / "work"
 
     @cached_property
     def manifest(self) -> Manifest:
-        record = records.read(self.path / "job.json", Manifest)
+        record = records.read(self.record, Manifest)
         if record is None:
             raise StoreError(f"{self.path} is not a job folder: job.json is missing.")
         return record

@@ -45,6 +45,13 @@ class Code:
     """The subfolder of its own copy that the job starts in."""
     left_out: list[str] = field(default_factory=list)
     """For a job that goes to another machine: some of the files and folders that are not sent."""
+    runs_python: bool = False
+    """Whether the task is a command that starts Python on the project's code, with no shell."""
+    commit: str | None = None
+    """The commit that the project's git work tree was at."""
+    branch: str | None = None
+    git_folder: str | None = None
+    """What `.git` leads to in the job's view."""
 
 
 @dataclass(frozen=True)

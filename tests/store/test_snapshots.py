@@ -1,6 +1,7 @@
 """A job runs its code as it was at submission, without copying data."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,17 @@ import pytest
 WHERE = "import os; print(os.path.dirname(__file__))"
 
 
-def snapshot_of(box, script="where.py", *flags, **options):
+def listed(box, *words, **options):
+    """What `ddpw script --files` says of each path: its fate, and the reason."""
+    lines = box.ddpw("script", "--files", *words, **options).stdout.splitlines()[1:]
+    return {path: (fate, why) for path, fate, why in (re.split(" {2,}", s.strip()) for s in lines)}
+
+
+def stored(box):
+    return sorted(box.home.glob("snapshots/*"), key=lambda path: path.stat().st_mtime)
+
+
+def view_of(box, script="where.py", *flags, **options):
     return Path(box.ddpw("run", *flags, script, **options).stdout.strip())
 
 
@@ -35,7 +46,7 @@ def test_a_queued_job_runs_the_code_as_it_was(anywhere):
     assert logs == ["old old from the working directory\n", "old\n"]
 
 
-def test_what_is_copied_linked_and_left_out(here):
+def test_what_is_frozen_and_what_is_linked(here):
     here.run("git", "init", "-q")
     here.write(".gitignore", ".env\n*.log\ncache/\n*.so\n")
     here.write(".ddpwignore", "notes.txt\nbulk/\n")
@@ -45,7 +56,7 @@ def test_what_is_copied_linked_and_left_out(here):
         ".env",
         "run.log",
         "notes.txt",
-        "cache/x",
+        "cache/x.pt",
         "bulk/x",
         "data/x",
         "pkg/fast.so",
@@ -55,8 +66,9 @@ def test_what_is_copied_linked_and_left_out(here):
         here.write(name, WHERE)
     os.truncate(here.dir / "weights.bin", 11_000_000)
     (here.dir / "alias.yaml").symlink_to(here.dir / "config.yaml")
-    snapshot = snapshot_of(here, "scripts/where.py").parent
+    snapshot = view_of(here, "scripts/where.py").parent
     linked = {"cache@", "bulk@", "data@", "pkg/fast.so@", "venv@", "weights.bin@", "alias.yaml@"}
+    linked |= {".env@", ".git@", "run.log@", "notes.txt@"}
     assert contents(snapshot) == {*copied, *linked, ".gitignore", ".ddpwignore"}
     assert (snapshot / "data").resolve() == here.dir / "data"
     assert (snapshot / "alias.yaml").resolve() == snapshot / "config.yaml"
@@ -67,15 +79,50 @@ def test_an_ignore_file_saved_on_windows(here, encoding):
     (here.dir / ".ddpwignore").write_bytes("a.txt\r\n\r\nb.txt  \r\n".encode(encoding))
     for name in ("where.py", "a.txt", "b.txt"):
         here.write(name, WHERE)
-    assert contents(snapshot_of(here)) == {"where.py", ".ddpwignore"}
+    assert contents(view_of(here)) == {"where.py", ".ddpwignore", "a.txt@", "b.txt@"}
 
 
-def test_a_dotenv_file_is_never_copied_and_is_linked_for_code_that_reads_it(here):
-    here.write(".env", "TOKEN=x")
-    here.write("where.py", WHERE)
-    assert contents(snapshot_of(here)) == {"where.py"}
-    here.write("where.py", f"{WHERE}\nif False: import dotenv")
-    assert contents(snapshot_of(here)) == {"where.py", ".env@"}
+def test_folders_are_judged_by_what_they_hold_and_the_reason_is_shown(here):
+    here.write(".gitignore", "vendor/\nmine/\n*.local\ndata/*\n")
+    tracked = ["data/labels.csv", "logs/.gitkeep", "big/README.md"]
+    for name in ("where.py", *tracked):
+        here.write(name)
+    here.run("git", "init", "-q")
+    here.run("git", "add", "-f", ".")
+    many = [
+        f"{top}/{n}{end}" for top, end in (("big", ".jpg"), ("vendor", ".py")) for n in range(1100)
+    ]
+    runs = ["outputs/1/.hydra/config.yaml", "outputs/1/main.log", "best/config.json", "best/m.pt"]
+    others = ["data/train/1.txt", "mine/a.yaml", "site.local", "deps/x-1.dist-info/a", "deps/x.py"]
+    for name in (*many, *runs, *others, "slurm-1.out", ".env", "new/tool.py"):
+        here.write(name)
+    assert listed(here, "where.py") == {
+        ".env": ("linked", "looks like a secret"),
+        ".gitignore": ("frozen", "tracked"),
+        "best/": ("linked", "holds results"),
+        "big/": ("linked", "holds data"),
+        "data/labels.csv": ("frozen", "tracked"),
+        "data/train/": ("linked", "holds data"),
+        "deps/": ("linked", "holds installed libraries"),
+        "logs/": ("linked", "holds no code"),
+        "mine/a.yaml": ("frozen", "ignored, but small"),
+        "new/tool.py": ("frozen", "small"),
+        "outputs/": ("linked", "holds results"),
+        "site.local": ("frozen", "ignored, but small"),
+        "slurm-1.out": ("linked", "data or a result"),
+        "vendor/": ("linked", "ignored, and large"),
+        "where.py": ("frozen", "run or imported"),
+    }
+    here.write("ddpw.toml", '[targets.far]\nkind = "host"\nhost = "far.invalid"')
+    far = listed(here, "--target", "far", "--set", "include=data/train", "where.py")
+    sent = {path for path, (fate, _) in far.items() if fate == "frozen" and "big/" not in path}
+    assert sent == {
+        *(".gitignore", "ddpw.toml", "where.py", "new/tool.py", "slurm-1.out", *runs[2:]),
+        *("data/labels.csv", "data/train/1.txt"),
+    }
+    assert far["site.local"] == ("left out", "ignored") and here.jobs() == []
+    refusal = here.ddpw("run", "--set", "include=../nothing", "where.py", code=2).stderr
+    assert "'../nothing', which matches nothing inside the project" in refusal
 
 
 def test_an_ignored_script_is_frozen_all_the_same(here):
@@ -83,27 +130,28 @@ def test_an_ignored_script_is_frozen_all_the_same(here):
     here.write(".gitignore", "scratch/\n")
     here.write("scratch/where.py", WHERE)
     here.write("scratch/big.csv")
-    assert contents(snapshot_of(here, "scratch/where.py")) == {"where.py", "big.csv@"}
+    assert contents(view_of(here, "scratch/where.py")) == {"where.py", "big.csv@"}
 
 
 def test_an_unchanged_tree_or_file_is_stored_once(here):
     here.write("where.py", WHERE)
     here.write("other.txt", "one")
-    first = snapshot_of(here)
-    assert snapshot_of(here) == first
+    view_of(here), view_of(here)
+    (first,) = stored(here)
     here.write("other.txt", "two")
-    second = snapshot_of(here)
+    view_of(here)
+    second = stored(here)[1]
     assert (first / "other.txt").read_text() == "one"
-    assert second != first and (second / "where.py").samefile(first / "where.py")
+    assert (second / "where.py").samefile(first / "where.py")
 
 
-def test_a_snapshot_that_a_job_changed_is_mended(here):
+def test_a_snapshot_that_was_changed_is_mended(here):
     here.write("value.txt", "original")
-    source = (
-        "import pathlib; f = pathlib.Path(__file__).with_name('value.txt'); print(f.read_text())\n"
-    )
-    here.write("edit.py", source + "f.chmod(0o644); f.write_text('changed')")
-    assert [here.ddpw("run", "edit.py").stdout for _ in range(2)] == ["original\n"] * 2
+    here.write("show.py", "print(open(__file__.replace('show.py', 'value.txt')).read())")
+    here.ddpw("run", "show.py")
+    (stored(here)[0] / "value.txt").chmod(0o644)
+    (stored(here)[0] / "value.txt").write_text("changed")
+    assert here.ddpw("run", "show.py").stdout == "original\n"
 
 
 def test_a_script_in_the_home_folder_does_not_copy_the_home(here):
@@ -111,20 +159,34 @@ def test_a_script_in_the_home_folder_does_not_copy_the_home(here):
     here.write("where.py", f"import lib.tools\n{WHERE}")
     for name in ("lib/tools.py", "Documents/thesis.py", "photo.jpg", ".ssh/id_ed25519"):
         here.write(name)
-    snapshot = snapshot_of(here, env={"HOME": str(here.dir)})
-    assert contents(snapshot) == {"where.py", "lib/tools.py", "Documents@", "photo.jpg@"}
+    snapshot = view_of(here, env={"HOME": str(here.dir)})
+    assert contents(snapshot) == {
+        "where.py",
+        "lib/tools.py",
+        "Documents@",
+        "photo.jpg@",
+        ".git@",
+        ".ssh@",
+    }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "size"), [(51, 10_000_000), (50_001, 0)], ids=["bytes", "files"])
-def test_a_tree_past_the_limits_is_refused(here, count, size):
+def test_past_the_limits_data_is_linked_and_code_is_refused(here, count, size):
     here.write("where.py", WHERE)
-    first = here.write("images/0")
-    os.truncate(first, size)
+    os.truncate(first := here.write("made/0.py"), size)
     for number in range(1, count):
-        os.link(first, first.with_name(str(number)))
+        os.link(first, first.with_name(f"{number}.py"))
     said = here.ddpw("run", "where.py", code=2).stderr
-    assert f"images/  {count * size // 10**6} MB, {count:,} files" in said and ".ddpwignore" in said
+    assert f"made/  {count * size // 10**6} MB, {count:,} files" in said and ".ddpwignore" in said
     assert here.jobs() == [] and not (here.home / "snapshots").exists()
+    for path in list(first.parent.iterdir()):
+        path.rename(path.with_suffix(".txt"))
+    here.write("made/about.yaml")
+    if size:
+        here.run("git", "init", "-q")
+        here.run("git", "add", "--intent-to-add", ".")
+    assert contents(view_of(here)) - {".git@"} == {"where.py", "made@"}
 
 
 @pytest.mark.parametrize("style", ["path file", "import hook"])
@@ -154,12 +216,12 @@ def test_an_editable_install_resolves_to_the_snapshot(here, style):
     files = here.ddpw(
         "run", "--set", f"interpreter={venv}/bin/python", "scripts/use.py"
     ).stdout.split()
-    assert [file.startswith(str(here.home / "snapshots")) for file in files] == [True, True]
+    assert [file.startswith(str(here.home / "jobs")) for file in files] == [True, True]
 
 
 def test_source_false_runs_in_place(here):
     here.write("where.py", WHERE)
-    assert snapshot_of(here, "where.py", "--source", "false") == here.dir
+    assert view_of(here, "where.py", "--source", "false") == here.dir
 
 
 def test_a_source_folder_is_the_jobs_own_and_new_files_are_outputs(anywhere):

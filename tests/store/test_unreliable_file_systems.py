@@ -46,7 +46,7 @@ def task():
 if __name__ == "__main__":
     job = task.submit()
     Path("submitted").touch()
-    out([job.result(), job.attempt, job.logs(0)])
+    out([job.result(), job.metrics()["loss"][0][1], job.logs(0)])
 """
 
 
@@ -70,7 +70,7 @@ def test_a_job_and_its_caller_sit_out_a_failing_file_system(anywhere, fault):
         time.sleep(3)
         flag.unlink()
     shown, said = caller.communicate()
-    assert shown == 'OUT [42, 0, "last words\\n"]\n', said
+    assert shown == 'OUT [42, 1, "last words\\n"]\n', said
 
 
 @pytest.mark.slow

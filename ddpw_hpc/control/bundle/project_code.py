@@ -1,4 +1,4 @@
-"""Working out a job's Code: which project it belongs to, and the snapshot of that project."""
+"""Working out which code a job runs, and which project that belongs to."""
 
 from __future__ import annotations
 
@@ -16,9 +16,8 @@ from ...spec.errors import DdpwError, PlatformError, did_you_mean
 from ...spec.jobspec import JobSpec
 from ...spec.messages import warn
 from ...spec.site import LOCAL
-from ...store import snapshots, tree
+from ...store import tree
 from ...store.folder import RUNTIME_ENTRY
-from ...store.home import Home
 from ...store.pickles import MAIN_NAMES
 from ...store.schema import Code
 from . import import_scan
@@ -32,6 +31,17 @@ _PROJECT_MARKS = (".git", "ddpw.toml", "pyproject.toml", "requirements.txt")
 _SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".R", ".jl", ".js", ".rb")
 
 
+@dataclasses.dataclass(frozen=True)
+class Draft:
+    """A job's Code before its project is frozen, with what the snapshot needs to know."""
+
+    code: Code
+    anchor: Path | None
+    """A folder in the project, or None if the job has no project."""
+    needed: list[Path]
+    reads_dotenv: bool
+
+
 def _added_paths() -> list[str]:
     """Return the entries of `sys.path` that a node's interpreter would not have by itself."""
     paths = (os.path.abspath(path) for path in sys.path if isinstance(path, str))
@@ -43,8 +53,8 @@ def _added_paths() -> list[str]:
     return list(dict.fromkeys(path for path in own if os.path.exists(path)))
 
 
-def for_function(spec: JobSpec, pickler: TaskPickler, home: Home, *, away: bool) -> Code:
-    """Return the Code of a job whose function `pickler` has pickled, and make its snapshot."""
+def for_function(spec: JobSpec, pickler: TaskPickler) -> Draft:
+    """Return the Draft for a job whose function `pickler` has pickled."""
     script, search_path = pickler.script, _added_paths()
     loaded = {
         name: project_module(name) for name in sorted(pickler.modules) if name not in MAIN_NAMES
@@ -75,25 +85,15 @@ def for_function(spec: JobSpec, pickler: TaskPickler, home: Home, *, away: bool)
     own_script = script.file if script.file and not is_installed(script.file) else None
     is_tool = own_script and Path(own_script).parent == Path(sys.executable).parent
     anchor = entry_file or (None if is_tool else own_script)
-    return _complete(code, spec, found, Path(anchor).parent if anchor else Path.cwd(), home, away)
+    return _complete(code, spec, found, Path(anchor).parent if anchor else Path.cwd())
 
 
-def for_command(spec: JobSpec, home: Home, *, away: bool) -> Code:
-    """Return the Code of a job that runs a script, a module or a program, and make its snapshot."""
+def for_command(spec: JobSpec, *, away: bool) -> Draft:
+    """Return the Draft for a job that runs a script, a module or a program."""
     # The first entry is the folder of whatever script is submitting, not the task's.
     inherited = [path for path in _added_paths() if path != os.path.abspath(sys.path[0])]
     if spec.kind == "command":
-        scripts = _named_scripts(spec, away)
-        code = Code(scripts={str(position): str(path) for position, path in scripts.items()})
-        found = import_scan.Findings(
-            files={f"{position}.": path for position, path in scripts.items()}
-        )
-        # Away, `make train` needs its project, but `nvidia-smi` must not upload whatever folder it
-        # was typed in. So send the folder only if it looks like a project.
-        marks = (tree.project_root(Path.cwd()) / mark for mark in _PROJECT_MARKS)
-        project = Path.cwd() if away and any(map(Path.exists, marks)) else None
-        anchor = next((path.parent for path in scripts.values()), project)
-        return _complete(code, spec, found, anchor, home, away)
+        return _for_program(spec, inherited, away)
     name = spec.command[0]
     if spec.kind == "script":
         file = _look_up(spec, name)
@@ -104,25 +104,63 @@ def for_command(spec: JobSpec, home: Home, *, away: bool) -> Code:
             )
         code = Code(sys_path=[str(file.parent), *inherited], main_file=str(file))
         found = import_scan.scan(code.sys_path, script=("__main__", file), as_main=True)
-        return _complete(code, spec, found, file.parent, home, away)
-    code = Code(sys_path=[str(_source_folder(spec) or Path.cwd()), *inherited])
-    own = import_scan.locate(f"{name}.__main__", code.sys_path) or import_scan.locate(
-        name, code.sys_path
-    )
+        return _complete(code, spec, found, file.parent)
+    code = Code(sys_path=[str(source_folder(spec) or Path.cwd()), *inherited])
+    own, found = _scan_module(name, code.sys_path)
     same_python = not away and not spec.platform.setup and not spec.platform.interpreter
     if not own and same_python and not importlib.util.find_spec(name.partition(".")[0] or "?"):
         raise DdpwError(f"There is no module {name!r} in {code.sys_path[0]} or in this Python.")
-    module = f"{name}.__main__" if own and own.name == "__main__.py" else name
-    found = import_scan.scan(
-        code.sys_path,
-        script=(module, own) if own else None,
-        as_main=True,
-        modules=[name.rpartition(".")[0]],
+    return _complete(code, spec, found, own.parent if own else Path.cwd())
+
+
+def _scan_module(name: str, search_path: list[str]) -> tuple[Path | None, import_scan.Findings]:
+    """Return the file that `python -m name` runs, if that is a project's, and what it imports."""
+    own = import_scan.locate(f"{name}.__main__", search_path) or import_scan.locate(
+        name, search_path
     )
-    return _complete(code, spec, found, own.parent if own else Path.cwd(), home, away)
+    module = f"{name}.__main__" if own and own.name == "__main__.py" else name
+    script, package = (module, own) if own else None, module.rpartition(".")[0]
+    return own, import_scan.scan(search_path, script=script, as_main=True, modules=[package])
 
 
-def _source_folder(spec: JobSpec) -> Path | None:
+def _for_program(spec: JobSpec, inherited: list[str], away: bool) -> Draft:
+    scripts, words = _named_scripts(spec, away), spec.command
+    script = next(iter(scripts.values()), None)
+    anchor, found = script and script.parent, import_scan.Findings()
+    is_interpreted = bool(_INTERPRETER.fullmatch(os.path.basename(words[0])))
+    runs_python = bool(script and script.suffix == ".py")
+    if script and runs_python:
+        search_path = [str(script.parent), *inherited]
+        found = import_scan.scan(search_path, script=("__main__", script), as_main=True)
+    elif is_interpreted and not script and "-m" in words[:-1]:
+        start = str(source_folder(spec) or Path.cwd())
+        own, found = _scan_module(words[words.index("-m") + 1], [start, *inherited])
+        anchor, runs_python = own and own.parent, True
+    if not anchor and _may_use_folder(spec, away):
+        anchor = Path.cwd()
+    # Only the files count, because a command's ranks are not forked from an interpreter of ours.
+    files = found.files | {f"{position}.": path for position, path in scripts.items()}
+    found = import_scan.Findings(files, found.libraries & {"dotenv"})
+    positions = {str(position): str(path) for position, path in scripts.items()}
+    return _complete(Code(scripts=positions, runs_python=runs_python), spec, found, anchor)
+
+
+def _may_use_folder(spec: JobSpec, away: bool) -> bool:
+    """Whether a program is likely to use the working directory as a project.
+
+    `make train` does, but `nvidia-smi` must not copy whatever folder it was typed in.
+    """
+    root = tree.project_root(Path.cwd())
+    if any((root / mark).exists() for mark in _PROJECT_MARKS):
+        return True
+    if away or tree.is_catch_all(root):
+        return False
+    words = (part for word in spec.command for part in re.split(r"[\s=;]", word))
+    names = (word for word in words if word and not os.path.isabs(word))
+    return any(map(os.path.isfile, ("Makefile", *names)))
+
+
+def source_folder(spec: JobSpec) -> Path | None:
     source = spec.platform.source
     if isinstance(source, bool):
         return None
@@ -134,7 +172,7 @@ def _source_folder(spec: JobSpec) -> Path | None:
 
 def _look_up(spec: JobSpec, name: str) -> Path:
     """Resolve a file's name, trying the `source` folder first, because the job starts there."""
-    source = _source_folder(spec)
+    source = source_folder(spec)
     inside = source / name if source else None
     return (inside if inside and os.path.isfile(inside) else Path(name)).resolve()
 
@@ -177,15 +215,8 @@ def _named_scripts(spec: JobSpec, away: bool) -> dict[int, Path]:
     return {}
 
 
-def _complete(
-    code: Code,
-    spec: JobSpec,
-    found: import_scan.Findings,
-    anchor: Path | None,
-    home: Home,
-    away: bool,
-) -> Code:
-    """Add the scan's findings to `code`, and snapshot the project around `anchor`, if any."""
+def _complete(code: Code, spec: JobSpec, found: import_scan.Findings, anchor: Path | None) -> Draft:
+    """Add the scan's findings to `code`, for the project around `anchor`, if any."""
     for name in spec.platform.preload:
         if import_scan.locate(name, code.sys_path):
             raise PlatformError(
@@ -199,41 +230,19 @@ def _complete(
         fresh_because=found.fresh_because,
         own_rendezvous=found.own_rendezvous or any("tcp://" in word for word in spec.command),
     )
-    given = _source_folder(spec)
-    root = given or (tree.project_root(anchor.resolve()) if anchor else None)
-    if away and spec.platform.source is False and (code.main_file or code.module_files):
-        raise PlatformError(
-            f"source=False runs in place, and {spec.platform.target!r} does not have this "
-            "machine's files. Leave it out, or run what is there with `-- python PATH`."
-        )
-    if root is None or spec.platform.source is False:
-        return code
-    if not given and anchor and anchor.is_relative_to(store := home.path / "snapshots"):
-        # A job that is submitted by another job shares that job's snapshot.
-        root = store / anchor.relative_to(store).parts[0]
-        return dataclasses.replace(code, root=str(root), snapshot=str(root))
-    needed = [
-        file.resolve() for file in (*found.files.values(), *map(Path, code.module_files.values()))
-    ]
-    references = (ref for ref in spec.platform.secrets.values() if ref.startswith("file://"))
-    avoid = [
-        home.path,
-        Home.default().path,
-        *(Path(ref[7:]).expanduser().resolve() for ref in references),
-    ]
-    selected = tree.select(root, needed, avoid, reads_dotenv="dotenv" in found.libraries)
-    snapshot = snapshots.snapshot(home, selected)
-    code = dataclasses.replace(code, root=str(root), snapshot=str(snapshot))
-    if not away:
-        return dataclasses.replace(code, own_copy=bool(given))
-    if outside := [file for file in needed if not file.is_relative_to(root)]:
-        warn(f"{outside[0]} is outside the project {root}, so it stays behind.")
-    return dataclasses.replace(code, start_in="." * bool(given), left_out=_staying(selected))
+    _warn_of_other_checkout(found.files, source_folder(spec) or tree.project_root(Path.cwd()))
+    needed = [*found.files.values(), *map(Path, code.module_files.values())]
+    return Draft(code, anchor, [file.resolve() for file in needed], "dotenv" in found.libraries)
 
 
-def _staying(selected: tree.Tree) -> list[str]:
-    """Return up to 12 paths that do not travel, shallowest first, and a count of the rest."""
-    links = {name: to for name, to in selected.links.items() if os.path.isabs(to)}
-    names = [*selected.left_out, *(name + "/" * os.path.isdir(to) for name, to in links.items())]
-    names.sort(key=lambda name: (name.rstrip("/").count("/"), name))
-    return names[:12] + [f"{len(names) - 12:,} more"] * (len(names) > 12)
+def _warn_of_other_checkout(files: dict[str, Path], root: Path) -> None:
+    """Warn of each package that the project at `root` has, and Python finds in another place."""
+    for name, file in files.items():
+        if name.isidentifier() and file.name == "__init__.py":
+            used, places = file.resolve().parent, (root / name, root / "src" / name)
+            own = next((place for place in places if (place / file.name).exists()), None)
+            if own and not str(used).endswith(str(own)) and used != own.resolve():
+                warn(
+                    f"Python imports {name} from {used}, and not from {own}, so the job does too. "
+                    f"To run this checkout, install it, or put {own.parent} first on PYTHONPATH."
+                )

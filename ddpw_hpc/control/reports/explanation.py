@@ -18,6 +18,7 @@ from ...store.schema import End, Failure, Usage
 from ...store.trials import Trials
 from ...targets.protocol import Report
 from ..monitor import metrics, sweep_progress, wandb_link
+from . import file_remarks
 
 _VERBS = {
     State.COMPLETED: "completed",
@@ -48,6 +49,7 @@ def explain(job: JobFolder, report: Report) -> str:
     if attempts[len(earlier) :]:
         parts += verdict.remarks(report.end, attempts[-1].done().values())
         parts += _fresh_start(attempts)
+    parts += file_remarks.lines(job)
     parts.append(f"Asked for: {summary(job.platform.replace(target=job.where))}.")
     if attempts:
         parts += _usage(job.platform, attempts[-1], completed=report.state is State.COMPLETED)

@@ -15,7 +15,7 @@ from ...targets.protocol import Report
 from ..monitor import metrics, sweep_progress, wandb_link
 from ..monitor.results import attempt_of
 from ..monitor.status import status
-from . import explanation
+from . import explanation, file_remarks
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ def details(job: JobFolder, *, fresh: bool = True) -> dict[str, Any]:
         "held_gpu_seconds": explanation.held_seconds(job),
         "metrics": metrics.latest(metrics.of(job)),
         "tracking": wandb_link.describe(job),
+        "changed_files": file_remarks.changed_files(job),
         "folder": str(job.path),
         "output_dir": str(attempt.output),
     }

@@ -11,6 +11,7 @@ from ...spec.platform import Platform
 from ...spec.units import show_dollars
 from ...targets import batch_target
 from ...targets.remote.delivery import templates
+from ..bundle import freezing, project_code
 from ..cloud import fallback
 from ..config.settings import Config
 from ..placement import survey, target_probes
@@ -28,17 +29,29 @@ def _ask_scheduler(request: Request, question: str, **extra: Any) -> Any:
     return session.ask(question, manifest=dataclasses.asdict(manifest), **extra)
 
 
+def _request(spec: JobSpec) -> Request:
+    has_choice = survey.has_choice(spec.platform)
+    return job_request.placed(spec) if has_choice else job_request.resolve(spec)
+
+
 def script(spec: JobSpec) -> str:
     """Return the batch script that the job would be submitted with."""
-    request = (
-        job_request.placed(spec) if survey.has_choice(spec.platform) else job_request.resolve(spec)
-    )
+    request = _request(spec)
     platform = request.spec.platform
     if not request.kind.batch:
         raise DdpwError(
             f"The target {platform.target!r} has no Slurm, so there is no batch script."
         )
     return str(_ask_scheduler(request, "script", templates=templates(platform.template, ".")))
+
+
+def files(spec: JobSpec) -> list[tuple[str, str, str]]:
+    """Return each path of the job's project, whether it is frozen, linked or left out, and why."""
+    request = _request(spec)
+    spec, away = request.spec, request.places is not None or request.kind.rented
+    draft = project_code.for_command(spec, away=away)
+    selected = freezing.select(draft, spec, request.store, away=away)
+    return freezing.rows(selected, away=away) if selected else []
 
 
 def plan(spec: JobSpec) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ from ...store.folder import JobFolder, Launch
 from ...store.home import remove
 from ...store.schema import Submission, SweepPlan
 from ...targets import target_named, target_of
-from ..bundle import project_code
+from ..bundle import freezing, project_code
 from ..bundle.pickler import TaskPickler
 from ..bundle.secret_check import check_secrets
 from ..bundle.sweep_spec import SweepSpec, packed
@@ -85,12 +85,13 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     if sweep:
         trials.write_arguments(job, packed(sweep.calls, spec.function, pickler))
     if spec.function is None:
-        code = project_code.for_command(spec, home, away=away)
+        draft = project_code.for_command(spec, away=away)
     else:
         upon_finish = spec.platform.upon_finish if finish_on_node else None
         with records.replacing(job.payload) as file:
             pickler.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
-        code = project_code.for_function(spec, pickler, home, away=away)
+        draft = project_code.for_function(spec, pickler)
+    code = freezing.freeze(draft, spec, job, home, away=away)
     records.make_folder(job.checkpoints)
     manifest = job_request.describe(request, job.id, code, "" if away else runtime.freeze(home))
     if request.places:

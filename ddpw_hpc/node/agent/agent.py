@@ -21,11 +21,12 @@ from ...spec.units import show_seconds
 from ...store import records, snapshots
 from ...store.folder import Attempt, Run, numbered
 from ...store.schema import Arrival, Done, Failure
+from ...view import building
 from ..common import mpi_programs, project_imports, rendezvous
 from ..common.lookout import Lookout
 from ..common.stacks import STACK_SIGNAL
 from ..rank.rank_variables import Master
-from . import cpu_binding, preload
+from . import cpu_binding, preload, stray_watch
 from .gang import Gang
 from .node_state import Node
 
@@ -93,7 +94,8 @@ class Agent:
             with records.writing(logs):
                 logs.mkdir(parents=True, exist_ok=True)
         self._check_gpus()
-        mpi_programs.watch(node.launch)
+        if building.has_view(self.job) and node.index == 0:
+            building.build(self.job, self.attempt)
         self._divide_cpus()
         node.secrets = secrets.resolve(platform.secrets, self.job.manifest.cwd)
         if platform.engine == "ray":
@@ -101,6 +103,11 @@ class Agent:
 
             ray_process.prepare(node)
         self._meet()
+        if node.index and building.has_view(self.job):
+            records.refresh(self.job.path)  # The first node has built the view by now.
+        if view := project_imports.view_of(self.job):
+            stray_watch.watch(view, node.events)
+        mpi_programs.watch(node.launch)
         if self.job.manifest.kind != "command":
             project_imports.add_outside_paths(self.job)
             why_fresh = preload.preload(platform, self.code)

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from ...machine import processes
-from ..common.shield.sitecustomize import TALLY_SUFFIX
+from ..common.shield import TALLY_SUFFIX
 from ..common.signal_relay import Incoming
 from ..common.stop_board import Board
 from .node_state import Node

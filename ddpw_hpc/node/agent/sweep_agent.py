@@ -16,6 +16,7 @@ from ...store import records
 from ...store.folder import Attempt, numbered
 from ...store.schema import Done, End, Try, Turn
 from ...store.trials import Trials
+from ...view import strays
 from ..rank import rank_variables
 from .agent import Agent
 from .trial_picker import TrialPicker
@@ -85,6 +86,7 @@ class SweepAgent(Agent):
         result = result or self.node.done()
         if not result.stopped and (end := sweep_ends.finished(self.node.launch)):
             self.keep_created_files()
+            strays.settle(self.job)
             self.node.meter.write()
             self.node.launch.conclude(end)
         return result

@@ -16,8 +16,7 @@ from typing import Any
 from ...machine import slurm_job
 from ...spec.messages import warn
 from ...store.pickles import find_attribute
-from . import project_imports
-from .shield import sitecustomize as shield
+from . import project_imports, shield, startup
 from .stop_board import Board
 
 _forking = threading.local()
@@ -57,8 +56,8 @@ def spare_children() -> None:
         _spares_children = True
         _watch_forks()
         spare_loader_workers()
-        folders = (os.path.dirname(shield.__file__), os.environ.get("PYTHONPATH"))
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        startup.offer()
+        os.environ["DDPW_SHIELD"] = "1"
 
 
 @functools.cache

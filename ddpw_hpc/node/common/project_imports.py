@@ -15,6 +15,8 @@ from typing import Any
 
 from ...store.folder import JobFolder
 from ...store.pickles import REIMPORTED_MAIN
+from ...view import building, imports, named_files, paths
+from . import startup
 
 importing_script = False
 """True while a rank imports the user's code, when submitting would start the job over again."""
@@ -38,10 +40,18 @@ def frozen(job: JobFolder, path: str) -> str:
         real = Path(os.path.realpath(path))
         for form in (Path(path), real):
             if form.is_relative_to(code.root):
-                return str(
-                    Path(job.work if code.own_copy else code.snapshot) / form.relative_to(code.root)
-                )
+                return str(frozen_root(job) / form.relative_to(code.root))
     return path
+
+
+@functools.cache
+def frozen_root(job: JobFolder) -> Path:
+    """Return the job's stand-in for the project's root: its own copy, or the root in its view."""
+    code = job.manifest.code
+    return job.work if code.own_copy else Path(f"{building.base_of(job)}{code.root}")
+
+
+view_of = functools.cache(building.of)
 
 
 def editable_tables() -> list[dict[str, str]]:
@@ -110,6 +120,19 @@ def use_snapshot(job: JobFolder) -> None:
         if origin and is_installed(origin):
             for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
                 del sys.modules[loaded]
+
+
+def enter_view(job: JobFolder, words: list[str]) -> list[str]:
+    """Put this interpreter, and any that it starts, inside the job's view, if it has one.
+
+    Return the command line `words`, changed so that the files they name are read as submitted.
+    """
+    if view := view_of(job):
+        words = [*words[:1], *named_files.with_frozen_files(view, words[1:])]
+        os.environ[paths.VARIABLE] = view.encode()
+        startup.offer()
+        imports.enter(view)
+    return words
 
 
 def import_script(path: str, name: str, module_name: str | None = None) -> ModuleType:

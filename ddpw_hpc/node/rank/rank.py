@@ -115,22 +115,24 @@ class _Rank:
             grace.spare_children()
         lightning.share_signals()
         seeds.reseed_from_system()
-        sys.argv = self._argv()
+        sys.argv = self._enter_project()
         if manifest.kind in ("script", "module"):
             self._run_script()
         else:
             self._call_function()
 
-    def _argv(self) -> list[str]:
+    def _enter_project(self) -> list[str]:
+        """Enter the job's view, and return the command line that the task gets there."""
         manifest, trial = self.job.manifest, self.assignment.trial
-        if trial is None or manifest.kind in ("wrapper", "remote"):
-            return list(manifest.argv)
-        return placeholders.fill(manifest.argv, payload.trial_arguments(self.job, trial)[1])
+        words = list(manifest.argv)
+        if trial is not None and manifest.kind not in ("wrapper", "remote"):
+            words = placeholders.fill(words, payload.trial_arguments(self.job, trial)[1])
+        for position, path in manifest.code.scripts.items():
+            words[int(position)] = project_imports.frozen(self.job, path)
+        return project_imports.enter_view(self.job, words)
 
     def _become_command(self) -> NoReturn:
-        line = self._argv()
-        for position, path in self.job.manifest.code.scripts.items():
-            line[int(position)] = project_imports.frozen(self.job, path)
+        line = self._enter_project()
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
         self._offer_interpreters_programs()
         for number in (signal.SIGPIPE, signal.SIGXFSZ, STACK_SIGNAL):  # This process ignores them.

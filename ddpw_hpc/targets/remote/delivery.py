@@ -124,7 +124,6 @@ def deliver(job: JobFolder, place: Place) -> None:
         name: str | None = session.call("deliver", _contents(job, files, set(reply)))
         return name
 
-    is_first = code.snapshot and memory.recall()[0] is None
     names = (session.insist(attempt) for _ in range(_MOST_DELIVERIES))
     if (name := next((name for name in names if name != "again"), "again")) == "again":
         raise StoreError(
@@ -133,10 +132,11 @@ def deliver(job: JobFolder, place: Place) -> None:
         )
     if name:
         memory.note(name, files)
-        if is_first and code.left_out:
+        if code.left_out and memory.is_news(code.left_out):
             say(
                 f"these stay behind, and {place.target} will not have them: "
-                f"{', '.join(code.left_out)}. They are ignored, large, or data."
+                f"{', '.join(code.left_out)}. To send one, name it in `include`, as in --set "
+                "include=PATH. Secrets go in `secrets`. `ddpw script --files` gives the reasons."
             )
 
 
@@ -181,3 +181,12 @@ class _Memory:
     def note(self, name: str, files: dict[str, str]) -> None:
         with records.replacing(self._path) as file:
             file.write(json.dumps([name, files]).encode())
+
+    def is_news(self, left_out: list[str]) -> bool:
+        """Whether other files stay behind than the last time, which are remembered from now on."""
+        path, text = self._path.with_suffix(".left"), json.dumps(left_out).encode()
+        with suppress(OSError):
+            if path.read_bytes() == text:
+                return False
+        records.write_with(path, lambda file: file.write(text))
+        return True

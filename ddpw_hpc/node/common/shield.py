@@ -3,12 +3,11 @@
 The child must still end when its parent terminates it. The agent tells the two apart: it adds a
 byte to a file, the tally, for each SIGTERM that it gets from Slurm itself.
 
-Any Python that a rank starts loads this file, so it imports nothing of ours.
+Any Python that a rank starts may load this file, so it imports nothing of ours.
 """
 
 import os
 import signal
-import sys
 import time
 
 TALLY_SUFFIX = "-warnings"
@@ -45,19 +44,7 @@ def install(*, exit_quietly: bool = False) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT])
 
 
-def _take_the_place_of_the_real_one() -> None:
-    """Shield this interpreter, and load the `sitecustomize` that this file hides, if any."""
+def install_at_start() -> None:
+    """Shield a new interpreter, if its site warns every process and it has no handler."""
     if tally() is not None and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         install()
-    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
-    own = sys.modules.pop(__name__)
-    try:
-        __import__(__name__)
-    except ImportError as error:
-        sys.modules[__name__] = own
-        if error.name != __name__:
-            raise
-
-
-if __name__ == "sitecustomize":
-    _take_the_place_of_the_real_one()
