@@ -89,9 +89,9 @@ class Folder:
 
     def conclude(self, end: End, *, durable: bool = True) -> End:
         """Record the end, unless one is recorded already, and return the one that stands."""
-        return self._first("end.json", end, durable=durable)
+        return self.first("end.json", end, durable=durable)
 
-    def _first(self, name: str, record: R, *, durable: bool = False) -> R:
+    def first(self, name: str, record: R, *, durable: bool = False) -> R:
         """Write a record unless another writer was first, and return the one that stands."""
         if records.write_once(self.path / name, record, durable=durable):
             return record
@@ -266,7 +266,7 @@ class Launch(Run):
 
     def adopt(self, handle: Handle) -> Handle:
         """Record the handle, unless one is recorded already, and return the one that stands."""
-        return self._first("handle.json", handle)
+        return self.first("handle.json", handle)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from . import file_kinds, notes, paths
 from .paths import View
 
 RECORD = "view.json"
+_BEFORE_PURGE = 3600
+"""For this many seconds after a job has begun, its view is taken to be whole."""
 _MOST_BESIDE = 500
 """A folder above the project that has more entries gets only the links that Python asks for."""
 # A copy can be changed like the original. Past these limits, a file is a read-only hard link.
@@ -39,7 +42,7 @@ def has_view(job: JobFolder) -> bool:
 
 
 def base_of(job: JobFolder) -> Path:
-    return job.path.resolve() / paths.FOLDER
+    return Path(paths.base_for(str(job.path.resolve())))
 
 
 def _view(job: JobFolder, record: _Record) -> View:
@@ -58,32 +61,56 @@ def of(job: JobFolder) -> View | None:
     return _view(job, record) if record else None
 
 
+@functools.cache
+def listing_of(job: JobFolder) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the files and the links of a job's snapshot."""
+    snapshot = job.manifest.code.snapshot
+    if not (listing := snapshots.listing_of(Path(snapshot or ""))):
+        raise StoreError(f"Job {job.id} needs its snapshot {snapshot}, which is gone.")
+    return listing
+
+
 def build(job: JobFolder, attempt: Attempt) -> None:
     """Build the view if this is the job's first start, and link what is new in the project."""
-    code = job.manifest.code
-    listing = snapshots.listing_of(Path(code.snapshot or ""))
-    if listing is None:
-        raise StoreError(f"Job {job.id} needs its snapshot {code.snapshot}, which is gone.")
-    files, links = listing
     with records.writing(base_of(job)):
-        if RECORD not in job.names():
-            submitted = os.stat(job.record).st_mtime
-            began = os.stat(attempt.path / "begin.json").st_mtime
-            view = _view(job, _Record(submitted, began, has_edits=False))
-            is_wanted = job.manifest.kind == "command" or job.manifest.parents
-            edited = [name for name in files if _is_newer(view, name)] if is_wanted else []
-            handed_on = set(_outputs_of_parents(job, edited))
-            links = links | {name: f"{view.root}/{name}" for name in handed_on}
-            if code.git_folder:
-                links[".git"] = code.git_folder
-            _assemble(view, [name for name in files if name not in handed_on], links)
-            records.make_folder(job.path / notes.FOLDER)
-            records.write_once(job.path / RECORD, _Record(submitted, began, bool(edited)))
-            records.refresh(job.path)
-        built = of(job)
-        assert built
-        for folder in held_folders(built):
-            built.fill(folder, MAX_FILES if built.in_project(folder) else _MOST_BESIDE)
+        now = os.stat(attempt.path / "begin.json").st_mtime
+        if not (view := of(job)):
+            view = _build_first(job, now)
+        elif now - view.began > _BEFORE_PURGE:
+            _mend(job, view)
+        for folder in held_folders(view):
+            view.fill(folder, MAX_FILES if view.in_project(folder) else _MOST_BESIDE)
+
+
+def _build_first(job: JobFolder, began: float) -> View:
+    submitted, (files, _) = os.stat(job.record).st_mtime, listing_of(job)
+    view = _view(job, _Record(submitted, began, has_edits=False))
+    is_wanted = job.manifest.kind == "command" or job.manifest.parents
+    edited = [name for name in files if _is_newer(view, name)] if is_wanted else []
+    handed_on = {name: f"{view.root}/{name}" for name in _outputs_of_parents(job, edited)}
+    _assemble(view, [name for name in files if name not in handed_on], _links(job) | handed_on)
+    records.make_folder(job.path / notes.FOLDER)
+    return _view(job, job.first(RECORD, _Record(submitted, began, bool(edited))))
+
+
+def _links(job: JobFolder) -> dict[str, str]:
+    git = job.manifest.code.git_folder
+    return listing_of(job)[1] | ({".git": git} if git else {})
+
+
+def _mend(job: JobFolder, view: View) -> None:
+    """Put back the frozen files that a purge of old files has taken, lest the originals be used."""
+    written = notes.named(records.names_in(job.path / notes.FOLDER), notes.WROTE)
+    own = tuple(f"{name}/" for name in written)
+    files = [name for name in listing_of(job)[0] if not f"{name}/".startswith(own)]
+    if not os.path.isdir(view.base):
+        _assemble(view, files, _links(job))
+    for name in files:
+        if not view.find(f"{view.root}/{name}").is_held:
+            source, target = f"{view.snapshot}/{name}", f"{view.base}{view.root}/{name}"
+            with suppress(FileExistsError):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                _copy(source, target, os.stat(source))
 
 
 def _is_newer(view: View, name: str) -> bool:
@@ -110,9 +137,10 @@ def _outputs_of_parents(job: JobFolder, edited: list[str]) -> Iterator[str]:
 
 def _assemble(view: View, files: list[str], links: dict[str, str]) -> None:
     """Put the view together under another name. Of several workers', the first one stands."""
-    draft = records.temporary_name(Path(view.base))
+    draft = Path(f"{view.base}.{os.urandom(6).hex()}")
     root, room = f"{draft}{view.root}", _COPIED_BYTES
     try:
+        draft.parent.mkdir(mode=0o700, exist_ok=True)
         for parent in {"", *(os.path.dirname(name) for name in (*files, *links))}:
             os.makedirs(f"{root}/{parent}", exist_ok=True)
         ordered = sorted(files, key=lambda name: (file_kinds.is_code(name), name.count("/")))
@@ -128,7 +156,7 @@ def _assemble(view: View, files: list[str], links: dict[str, str]) -> None:
         try:
             draft.rename(view.base)
         except OSError:
-            if paths.FOLDER not in records.names_in(Path(view.job), fresh=True):
+            if os.path.basename(view.base) not in records.names_in(draft.parent, fresh=True):
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)

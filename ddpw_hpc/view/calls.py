@@ -111,6 +111,11 @@ class _Calls:
         spot = self._spot(resolved)
         return call(spot.path) if spot and not spot.is_held else resolved
 
+    def compare(self, call: Call, *paths: Any) -> Any:
+        """Count a frozen file and its original as the same file."""
+        originals = [self._view.original(_absolute(path)) or path for path in paths]
+        return call(*originals) if all(map(os.path.exists, originals)) else call(*paths)
+
     def _entries(self, path: Any) -> list[Any] | None:
         """Return the entries of a folder that the view was built with, or None for any other."""
         spot = self._spot(path)
@@ -137,6 +142,8 @@ class _Calls:
         return call(path) if entries is None else [entry.name for entry in entries]
 
     def open(self, call: Call, path: Any, *more: Any, **options: Any) -> Any:
+        if options.get("opener"):  # It decides what is opened, and most likely calls os.open.
+            return call(path, *more, **options)
         mode = more[0] if more else options.get("mode", options.get("flags", "r"))
         if isinstance(mode, int):
             writes, replaces = bool(mode & _WRITING), bool(mode & os.O_TRUNC)
@@ -226,10 +233,11 @@ def redirect(view: View) -> None:
         (os, "stat lstat access", calls.look),
         (os, "scandir", calls.scan),
         (os, "listdir", calls.list),
-        (os, "mkdir remove unlink rmdir truncate", calls.change),
+        (os, "mkdir remove unlink rmdir truncate utime chmod", calls.change),
         (os, "rename replace", calls.move),
         (os, "symlink link", calls.link),
         (os.path, "realpath", calls.resolve),
+        (os.path, "samefile", calls.compare),
         (shutil, "rmtree", calls.change),
     ]
     new = {}

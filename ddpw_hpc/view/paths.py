@@ -21,7 +21,6 @@ from typing import NamedTuple
 from . import file_kinds, notes
 
 VARIABLE = "DDPW_VIEW"
-FOLDER = "view"
 _DAY = 86400
 _LARGEST_COPY = 10 * 10**6
 _MOST_NOTES = 30
@@ -34,6 +33,11 @@ class Spot(NamedTuple):
     """The part of the path that the view has a name for, or would have."""
     path: str
     is_held: bool
+
+
+def base_for(job: str) -> str:
+    """Return the folder of a job's view. Inside the job's own, its links would mislead `scp -r`."""
+    return f"{dirname(dirname(job))}/views/{basename(job)}"
 
 
 def status_of(path: str) -> posix.stat_result | None:
@@ -67,7 +71,7 @@ class View:
         """`is_first` says that the job comes after no other, whose outputs it would need."""
         self.job, self.root, self.snapshot = job, root, snapshot
         self.submitted, self.began, self.is_first = submitted, began, is_first
-        self.base = f"{job}/{FOLDER}"
+        self.base = base_for(job)
         self.named: dict[str, str] = {}
         """The held files and folders that the command line names, by how it spells them."""
         self.is_followed = True

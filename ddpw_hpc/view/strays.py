@@ -10,6 +10,7 @@ import errno
 import filecmp
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,27 +34,38 @@ def show(view: View, path: str) -> None:
 def settle(job: JobFolder) -> list[Path]:
     """Move a job's strays to the project, and return those that could not be moved."""
     view, stuck = building.of(job), []
-    for folder in list(building.held_folders(view)) if view else ():
-        assert view
-        for name in records.names_in(Path(view.base + folder), fresh=True):
-            path = f"{folder}/{name}"
-            if name != "__pycache__" and (view.is_stray(path) or _is_new_link(view, path)):
-                try:
-                    _move(view, path, path)
-                    view.note(notes.WROTE, path)
-                    view.link(path)
-                except OSError as error:
-                    if os.path.lexists(own := view.base + path) and not os.path.islink(own):
-                        warn(f"{path} cannot be written ({error.strerror}), so it stays in {own}.")
-                        stuck.append(Path(own))
+    if not view or not os.path.isdir(view.snapshot):  # Without it, every file would seem new.
+        return []
+    for path in list(_strays(view)):
+        try:
+            _move(view, path, path)
+            view.note(notes.WROTE, path)
+            view.link(path)
+        except OSError as error:
+            if os.path.lexists(own := view.base + path) and not os.path.islink(own):
+                warn(f"{path} cannot be written ({error.strerror}), so it stays in {own}.")
+                stuck.append(Path(own))
     return stuck
+
+
+def _strays(view: View) -> Iterator[str]:
+    for folder in building.held_folders(view):
+        records.refresh(Path(view.base + folder))  # Another node may have written there.
+        with suppress(FileNotFoundError):
+            for entry in list(os.scandir(view.base + folder)):
+                path = f"{folder}/{entry.name}"
+                if entry.is_symlink():
+                    if view.in_project(path) and _is_new_link(view, path):
+                        yield path
+                elif entry.name != "__pycache__" and not view.is_frozen(path):
+                    yield path
 
 
 def _is_new_link(view: View, path: str) -> bool:
     own = view.base + path
-    if not os.path.islink(own) or os.readlink(own) == path or path == f"{view.root}/.git":
+    if os.readlink(own) == path or path == f"{view.root}/.git":
         return False
-    before = view.snapshot + path[len(view.root) :] if view.in_project(path) else ""
+    before = view.snapshot + path[len(view.root) :]
     return not os.path.islink(before) or os.readlink(before) != os.readlink(own)
 
 

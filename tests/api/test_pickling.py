@@ -157,7 +157,7 @@ def test_modules_of_a_package_import_their_siblings_from_the_snapshot(here, comm
         """,
         name="pkg/train.py",
     )
-    assert here.run(*command).stdout.startswith(str(here.home / "snapshots"))
+    assert here.run(*command).stdout.startswith(str(here.home / "views"))
 
 
 def test_a_function_from_a_file_loaded_by_path(here):
@@ -169,4 +169,4 @@ def test_a_function_from_a_file_loaded_by_path(here):
         spec.loader.exec_module(module)
         out(Wrapper(P(ipc_groups=None)).run(module.task))
     """)
-    assert where.startswith(str(here.home / "snapshots"))
+    assert where.startswith(str(here.home / "views"))

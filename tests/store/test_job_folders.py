@@ -82,8 +82,9 @@ def test_clean_shows_first_and_spares_what_is_alive_or_recent(anywhere):
 
 
 def test_clean_leaves_nothing_but_what_a_job_wrote_into_a_snapshot(here):
-    here.write("task.py", "open(__file__ + '.weights', 'w')")
+    here.write("task.py")
     here.ddpw("run", "task.py")
+    (next(here.home.glob("snapshots/*")) / "task.py.weights").touch()  # As an older job may have.
     assert "a job wrote task.py.weights" in here.ddpw("clean", "--older-than", "0", "--yes").stderr
     (kept,) = here.home.glob("snapshots/*/task.py.weights")
     kept.unlink()

@@ -1,7 +1,10 @@
 """A job sees its project as submitted, lacks nothing of it, and writes where Python would."""
 
+import json
 import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -257,3 +260,56 @@ def test_a_package_from_another_checkout_is_pointed_out(here):
         done = here.ddpw("run", *words, env={"PYTHONPATH": str(here.root / "first/src")})
         assert done.stdout == "../first\n"
         assert f"from {here.root}/first/src/pkg, and not from {here.dir}/src/pkg" in done.stderr
+
+
+def test_a_retry_runs_the_submitted_code_after_a_purge_of_its_view(here):
+    here.write("tools/lib.py", "print('old')")
+    here.write("count.txt", "")
+    here.write(
+        "task.py",
+        HERE
+        + "import tools.lib\nprint('.', end='', file=open(HERE / 'count.txt', 'a'), flush=True)\n"
+        "print((HERE / 'count.txt').read_text()); exit(1)",
+    )
+    job = here.wait(here.submit("task.py"))
+    here.write("tools/lib.py", "print('new')")
+    record = json.loads((path := Path(job["folder"], "view.json")).read_text())
+    path.write_text(
+        json.dumps(record | {key: record[key] - 90000 for key in ("began", "submitted")})
+    )
+    view = here.home / "views" / job["id"]
+    for dots, purged in (("..", Path(f"{view}{here.dir}/tools")), ("...", view)):
+        shutil.rmtree(purged)
+        here.ddpw("retry", job["id"])
+        assert here.ddpw("logs", "-f", job["id"]).stdout == f"old\n{dots}\n"
+
+
+def test_a_linked_work_tree_with_a_submodule(here):
+    here.write("../library/part.yaml", "old")
+    top, here.dir = here.dir, here.root / "library"
+    commit(here)
+    here.dir = top
+    ask = "subprocess.run(['git', 'describe', '--always', '--dirty'], cwd=HERE / where, check=True)"
+    here.write(
+        "show.py",
+        f"{HERE}for where in ('.', 'sub'): {ask}\nprint((HERE / 'sub/part.yaml').read_text())",
+    )
+    commit(here)
+    git(here, "worktree", "add", "-qb", "side", "../side")
+    here.dir = here.root / "side"
+    git(
+        here,
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "-q",
+        str(here.root / "library"),
+        "sub",
+    )
+    commit(here)
+    plain = here.run("python", "show.py").stdout
+    job = queue(here, "show.py")
+    here.write("sub/part.yaml", "new")
+    (shown,) = release(here, job)
+    assert shown == plain and "dirty" not in plain

@@ -216,7 +216,7 @@ def test_an_editable_install_resolves_to_the_snapshot(here, style):
     files = here.ddpw(
         "run", "--set", f"interpreter={venv}/bin/python", "scripts/use.py"
     ).stdout.split()
-    assert [file.startswith(str(here.home / "jobs")) for file in files] == [True, True]
+    assert [file.startswith(str(here.home / "views")) for file in files] == [True, True]
 
 
 def test_source_false_runs_in_place(here):

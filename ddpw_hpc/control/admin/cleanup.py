@@ -18,6 +18,7 @@ from ...store.home import Home, erase, set_aside
 from ...store.outages import OutageError, patiently
 from ...store.records import refresh
 from ...targets import target_of
+from ...view import building, strays
 from ..monitor.status import status
 from ..submit.clean_marker import cleaning
 
@@ -110,8 +111,9 @@ def plan(home: Home, age: float, others: Iterable[Home] = ()) -> Plan:
         if job.id in awaited:
             kept.append(job)
         else:
-            result.items.append(Item("job", job.path, job.manifest.name, _size(job.path)))
-    for folder in (store.path / "jobs" for store in result.stores):
+            size = _size(job.path) + _size(building.base_of(job))
+            result.items.append(Item("job", job.path, job.manifest.name, size))
+    for folder in (store.path / area for store in result.stores for area in ("jobs", "views")):
         for path in (folder / name for name in records.names_in(folder) if _HIDDEN.fullmatch(name)):
             result.items.append(Item(_REMAINS, path, "(of a clean that was cut off)", _size(path)))
     for store in result.stores if not uncertain else ():
@@ -144,6 +146,10 @@ def _plan_snapshots(home: Home, kept: list[JobFolder], result: Plan) -> None:
         for job in kept
         for path in (job.manifest.code.snapshot, job.manifest.runtime)
     }
+    for name in set(records.names_in(home.path / "views")) - result.launches.keys():
+        if not name.startswith(".") and not home.job(name.partition(".")[0]).path.exists():
+            path = home.path / "views" / name
+            result.items.append(Item(_REMAINS, path, "(of a job that was deleted)", _size(path)))
     for area in ("snapshots", "runtimes"):
         for name in sorted(set(records.names_in(home.path / area)) - used):
             path = home.path / area / name
@@ -164,6 +170,9 @@ def carry_out(planned: Plan) -> list[Item]:
 
     trash: dict[Item, Path] = {}
     going = {JobFolder(item.path): item for item in planned.items if item.kind == "job"}
+    # A job that was killed may have left results in its view, to which the project only links.
+    going = {job: item for job, item in going.items() if not _keeps_results(job)}
+    views: list[Path] = []
     with cleaning(planned.stores):  # Only renames happen here, so submitters do not wait long.
         for job in going:
             refresh(job.path)
@@ -175,15 +184,21 @@ def carry_out(planned: Plan) -> list[Item]:
         ]
         stranded = _clean_elsewhere([job for job in free if job.launches()], planned.launches)
         for job in (job for job in free if job not in stranded):
+            views += [set_aside(view)] if (view := building.base_of(job)).exists() else []
             trash[going[job]] = set_aside(job.path)
         rest = {_REMAINS} if busy or stranded else {_REMAINS, "snapshot", "runtime"}
         for item in (item for item in planned.items if item.kind in rest and _exists(item.path)):
             trash[item] = set_aside(item.path)
-    for path in trash.values():
+    for path in (*trash.values(), *views):
         erase(path)
     for store in planned.stores:
         _remove_unused_objects(store)
     return [item for item in planned.items if item in trash]
+
+
+def _keeps_results(job: JobFolder) -> bool:
+    """Move what a job has left in its view to the project. Return whether anything has to stay."""
+    return "job.json" in job.names() and bool(strays.settle(job))
 
 
 def _remove_unused_objects(store: Home) -> None:

@@ -13,7 +13,7 @@ from ...store import snapshots, tree
 from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.schema import Code
-from ...view import paths
+from ...view import file_kinds, paths
 from . import git_folder, repository, selection
 from .project_code import Draft, source_folder
 from .size_limits import TooLargeError
@@ -115,12 +115,20 @@ def rows(selected: tree.Tree, *, away: bool) -> list[tuple[str, str, str]]:
 def _staying(selected: tree.Tree, spec: JobSpec) -> list[str]:
     """Return some paths that do not travel, and a count of the rest.
 
-    Those on the command line come first, and then those nearest to the top.
+    Those on the command line come first, and then folders and settings, from the top down.
     """
     names = [name for name, fate, _ in rows(selected, away=True) if fate == "left out"]
     words = (os.path.realpath(word.rpartition("=")[2] or "/") for word in spec.command)
     said = {os.path.relpath(word, selected.root) for word in words}
     said |= {f"{folder}/" for name in said for folder in repository.folders_of(f"{name}/")}
-    names.sort(key=lambda name: (name not in said, name.rstrip("/").count("/"), name))
+    names.sort(
+        key=lambda name: (
+            name not in said,
+            not (file_kinds.is_settings(name) or name.endswith("/") or name == ".env"),
+            name.rstrip("/").count("/"),
+            name,
+        )
+    )
     rest = len(names) - _MOST_LISTED
-    return names[:_MOST_LISTED] + [f"{rest:,} more"] * (rest > 0)
+    history = [".git/"] * repository.is_repository(selected.root)
+    return names[:_MOST_LISTED] + history + [f"{rest:,} more"] * (rest > 0)

@@ -104,7 +104,8 @@ class Agent:
             ray_process.prepare(node)
         self._meet()
         if node.index and building.has_view(self.job):
-            records.refresh(self.job.path)  # The first node has built the view by now.
+            for folder in (self.job.path, building.base_of(self.job).parent):
+                records.refresh(folder)  # The first node has built the view by now.
         if view := project_imports.view_of(self.job):
             stray_watch.watch(view, node.events)
         mpi_programs.watch(node.launch)

@@ -101,9 +101,20 @@ def _compiled(path: str) -> CodeType:
         return compile(file.read(), path, "exec", dont_inherit=True)
 
 
+@functools.cache
+def _frozen_names(job: JobFolder) -> set[str]:
+    """Return the files in a job's view that are frozen, and the folders that they lie in."""
+    names = set(building.listing_of(job)[0]) if view_of(job) else set()
+    folders = names
+    while folders := {os.path.dirname(name) for name in folders} - {""}:
+        names = names | folders
+    return names
+
+
 def work_ahead(job: JobFolder) -> None:
     """Do once, in the agent, what each rank would otherwise repeat. No project code runs."""
     _redirection(job)
+    _frozen_names(job)
     if script := job.manifest.code.main_file:
         with suppress(Exception):  # The rank will meet the same error, and report it.
             _compiled(frozen(job, script))
@@ -128,7 +139,7 @@ def enter_view(job: JobFolder, words: list[str]) -> list[str]:
     Return the command line `words`, changed so that the files they name are read as submitted.
     """
     if view := view_of(job):
-        words = [*words[:1], *named_files.with_frozen_files(view, words[1:])]
+        words = [*words[:1], *named_files.with_frozen_files(view, _frozen_names(job), words[1:])]
         os.environ[paths.VARIABLE] = view.encode()
         startup.offer()
         imports.enter(view)

@@ -136,7 +136,8 @@ def deliver(job: JobFolder, place: Place) -> None:
             say(
                 f"these stay behind, and {place.target} will not have them: "
                 f"{', '.join(code.left_out)}. To send one, name it in `include`, as in --set "
-                "include=PATH. Secrets go in `secrets`. `ddpw script --files` gives the reasons."
+                "include=PATH. Secrets go in `secrets`, and .git and what lies outside the "
+                "project never travel. `ddpw script --files` gives the reasons."
             )
 
 
