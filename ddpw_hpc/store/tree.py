@@ -25,8 +25,8 @@ class Tree:
     """Why each path is copied, linked or left out."""
     folders: set[str] = field(default_factory=set)
     """Which of the linked paths are folders."""
-    tracked: set[str] = field(default_factory=set)
-    """The files that git tracks, whatever becomes of them."""
+    tracked: dict[str, set[str]] = field(default_factory=dict)
+    """The files that git tracks, by the way to their work tree, such as `sub/` or nothing."""
 
 
 def is_catch_all(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..spec.errors import StoreError
 from ..store import records, snapshots
@@ -18,6 +19,8 @@ from . import file_kinds, notes, paths
 from .paths import View
 
 RECORD = "view.json"
+NESTED = "nested"
+"""The folder in a job's repository that holds those of the submodules, by their quoted paths."""
 _BEFORE_PURGE = 3600
 """For this many seconds after a job has begun, its view is taken to be whole."""
 _MOST_BESIDE = 500
@@ -79,7 +82,7 @@ def build(job: JobFolder, attempt: Attempt) -> None:
         elif now - view.began > _BEFORE_PURGE:
             _mend(job, view)
         for folder in held_folders(view):
-            view.fill(folder, MAX_FILES if view.in_project(folder) else _MOST_BESIDE)
+            view.fill(folder, MAX_FILES if view.in_project(folder) else _MOST_BESIDE, prefix="")
 
 
 def _build_first(job: JobFolder, began: float) -> View:
@@ -94,8 +97,11 @@ def _build_first(job: JobFolder, began: float) -> View:
 
 
 def _links(job: JobFolder) -> dict[str, str]:
-    git = job.manifest.code.git_folder
-    return listing_of(job)[1] | ({".git": git} if git else {})
+    links = dict(listing_of(job)[1])
+    if git := job.manifest.code.git_folder:
+        nested = records.names_in(Path(git, NESTED))
+        links |= {".git": git} | {unquote(name): f"{git}/{NESTED}/{name}" for name in nested}
+    return links
 
 
 def _mend(job: JobFolder, view: View) -> None:

@@ -107,9 +107,14 @@ class _Calls:
         return call(spot.path if spot and not spot.is_held else path, *more, **options)
 
     def resolve(self, call: Call, path: Any, **options: Any) -> Any:
+        """Lead to the original only for what was there before the task.
+
+        The path of old data is then the same in every job, as caches need it to be. What the task
+        creates stays below the folder that it was created in, which `tarfile` checks, for one.
+        """
         resolved = call(path, **options)
         spot = self._spot(resolved)
-        return call(spot.path) if spot and not spot.is_held else resolved
+        return call(spot.path) if spot and self._view.is_early(spot.entry) else resolved
 
     def compare(self, call: Call, *paths: Any) -> Any:
         """Count a frozen file and its original as the same file."""

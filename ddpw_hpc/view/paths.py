@@ -21,6 +21,8 @@ from typing import NamedTuple
 from . import file_kinds, notes
 
 VARIABLE = "DDPW_VIEW"
+LATE = "/."
+"""What the target of a link starts with if the link was made while the task ran."""
 _DAY = 86400
 _LARGEST_COPY = 10 * 10**6
 _MOST_NOTES = 30
@@ -113,7 +115,9 @@ class View:
                 if error.errno == errno.EINVAL or self._is_hidden(at):
                     continue
                 return Spot(at, "/".join([at, *rest[::-1]]), is_held=False)
-            if target == at:
+            if target in (at, LATE + at):
+                if rest[-1:] == [".."] and stat.S_ISDIR(getattr(status_of(at), "st_mode", 0)):
+                    continue
                 return Spot(at, "/".join([at, *rest[::-1]]), is_held=False)
             if target.startswith("/") or not rest:
                 return Spot(at, "/".join([at, *rest[::-1]]), is_held=True)
@@ -155,9 +159,15 @@ class View:
         is_missing = not status_of(self.base + path) and status_of(path)
         if is_missing and self._is_own_folder(dirname(path)):
             with suppress(OSError):
-                posix.symlink(path, self.base + path)
+                posix.symlink(LATE + path, self.base + path)
 
-    def fill(self, folder: str, most: int | None = None) -> None:
+    def is_early(self, entry: str) -> bool:
+        """Whether the view has had a link for this name since before the task began."""
+        with suppress(OSError):
+            return posix.readlink(self.base + entry) == entry
+        return False
+
+    def fill(self, folder: str, most: int | None = None, prefix: str = LATE) -> None:
         """Link all that a held folder lacks, unless its original has more than `most` entries."""
         names = []
         with suppress(OSError), posix.scandir(folder or "/") as entries:
@@ -168,7 +178,7 @@ class View:
         for name in {*names} - {*posix.listdir(self.base + folder), "__pycache__"}:
             if not self._is_hidden(path := f"{folder}/{name}"):
                 with suppress(OSError):  # Another process was first.
-                    posix.symlink(path, self.base + path)
+                    posix.symlink(prefix + path, self.base + path)
 
     def follow(self, path: str) -> None:
         """Make the view show an original that has just been written, moved or removed."""
@@ -186,7 +196,7 @@ class View:
                 posix.unlink(own)
             elif not found or not stat.S_ISLNK(found.st_mode):
                 draft = f"{self.job}/.{posix.urandom(6).hex()}.tmp"
-                posix.symlink(path, draft)
+                posix.symlink(LATE + path, draft)
                 posix.rename(draft, own)
 
     def name_of(self, path: str) -> str:

@@ -18,7 +18,7 @@ from ..spec.messages import warn
 from ..store import records
 from ..store.folder import JobFolder
 from . import building, notes
-from .paths import Spot, View, content_of
+from .paths import LATE, Spot, View, content_of
 
 
 def show(view: View, path: str) -> None:
@@ -63,7 +63,7 @@ def _strays(view: View) -> Iterator[str]:
 
 def _is_new_link(view: View, path: str) -> bool:
     own = view.base + path
-    if os.readlink(own) == path or path == f"{view.root}/.git":
+    if os.readlink(own) in (path, LATE + path) or path.endswith("/.git"):
         return False
     before = view.snapshot + path[len(view.root) :]
     return not os.path.islink(before) or os.readlink(before) != os.readlink(own)

@@ -30,7 +30,7 @@ SRC_PACKAGE = Project(
         "src/seg/models/unet.py": "depth = 4",
         "src/seg/__main__.py": """
             import importlib, importlib.resources, json, multiprocessing, pkgutil, shutil, sys
-            import tomllib
+            import tarfile, tomllib
             import seg.models
             from seg.paths import DATA, ROOT, RUNS
             from seg.work import load
@@ -47,6 +47,12 @@ SRC_PACKAGE = Project(
             shutil.copy(__file__, RUNS / "last")
             shutil.copy(__file__, RUNS / "last")
             shutil.copytree(ROOT / "configs", RUNS / "last/configs")
+            if not (ROOT / "unpacked").exists():
+                with tarfile.open(RUNS / "all.tar", "w") as archive:
+                    archive.add(ROOT / "configs", "unpacked")
+                tarfile.open(RUNS / "all.tar").extractall(ROOT)
+                (RUNS / "all.tar").unlink()
+                print((ROOT / "unpacked/base.json").resolve().relative_to(ROOT))
         """,
         "src/seg/work.py": """
             from .paths import RUNS

@@ -81,8 +81,7 @@ class _Walk:
 
     def repository(self, prefix: str) -> Repository:
         found = self._stack.enter_context(closing(Repository(self.tree.root / prefix, prefix)))
-        if not prefix:
-            self.tree.tracked = found.tracked
+        self.tree.tracked[prefix] = found.tracked
         return found
 
     def visit(self, prefix: str, git: Repository, is_sparse: bool) -> None:
