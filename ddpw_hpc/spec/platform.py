@@ -112,8 +112,6 @@ class Platform:
     """The Python that runs the task. By default the caller's, or the one that `setup` activates."""
     source: bool | str = _field(checks.source, True)
     """The code to run: a snapshot of the project (True), a folder's copy, or in place (False)."""
-    include: list[str] = _field(checks.paths, list)
-    """Paths or patterns in the project to freeze and send, although they are ignored or large."""
     preload: list[str] = _field(checks.modules, list)
     """Libraries to import once on each node, before the ranks are forked."""
     retry: Retry | None = _field(checks.retry)
@@ -159,6 +157,8 @@ class Platform:
     """Whether each rank gets cores of its own, near its GPU where the topology is known."""
     independent_mpi: bool = _field(checks.flag, False)
     """Whether each rank of an MPI program is meant to be alone in its own MPI world."""
+    include: list[str] = _field(checks.paths, list)
+    """Paths or patterns in the project to freeze and send, although they are ignored or large."""
 
     def __init__(self, *args: Any, **fields: Any) -> None:
         if len(args) > len(_FIELDS) or any(name in fields for name in list(_FIELDS)[: len(args)]):

@@ -81,8 +81,11 @@ def build(job: JobFolder, attempt: Attempt) -> None:
             view = _build_first(job, now)
         elif now - view.began > _BEFORE_PURGE:
             _mend(job, view)
+        references = (ref[7:] for ref in job.platform.secrets.values() if ref.startswith("file://"))
+        secrets = {os.path.realpath(os.path.expanduser(path)) for path in references}
         for folder in held_folders(view):
-            view.fill(folder, MAX_FILES if view.in_project(folder) else _MOST_BESIDE, prefix="")
+            most = MAX_FILES if view.in_project(folder) else _MOST_BESIDE
+            view.fill(folder, most, prefix="", skip=secrets)
 
 
 def _build_first(job: JobFolder, began: float) -> View:

@@ -13,6 +13,7 @@ import errno
 import json
 import posix
 import stat
+from collections.abc import Container
 from contextlib import suppress
 from os.path import basename, dirname
 from shutil import rmtree
@@ -167,7 +168,9 @@ class View:
             return posix.readlink(self.base + entry) == entry
         return False
 
-    def fill(self, folder: str, most: int | None = None, prefix: str = LATE) -> None:
+    def fill(
+        self, folder: str, most: int | None = None, prefix: str = LATE, skip: Container[str] = ()
+    ) -> None:
         """Link all that a held folder lacks, unless its original has more than `most` entries."""
         names = []
         with suppress(OSError), posix.scandir(folder or "/") as entries:
@@ -176,7 +179,7 @@ class View:
                 if most and len(names) > most:
                     return
         for name in {*names} - {*posix.listdir(self.base + folder), "__pycache__"}:
-            if not self._is_hidden(path := f"{folder}/{name}"):
+            if (path := f"{folder}/{name}") not in skip and not self._is_hidden(path):
                 with suppress(OSError):  # Another process was first.
                     posix.symlink(prefix + path, self.base + path)
 

@@ -28,7 +28,7 @@ def ray_folder(): return str(Path(ray._private.worker._global_node.temp_dir).par
 
 
 def holding(folder, secret):
-    files = (path for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
     return [path for path in files if secret.encode() in path.read_bytes()]
 
 

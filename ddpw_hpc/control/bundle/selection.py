@@ -112,7 +112,9 @@ class _Walk:
 
     def _pass_over(self, entry: os.DirEntry[str], path: str, reason: str) -> None:
         """Leave a file out of a copy of the project. A view, which lacks nothing, links it."""
-        if self.is_view:
+        if self.is_view and entry.path in self.avoid:
+            self.tree.reasons[path] = reason  # It is linked only once the task asks for it.
+        elif self.is_view:
             self._link(entry, path, reason)
         else:
             self.tree.reasons[path] = reason
