@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .api.cloud import configure, run
 from .api.launch import launch
 from .api.remote import remote
-from .api.wrapper import Wrapper, wrapper
-from .spec.device import Device
+from .platform import Device, Platform
 from .spec.errors import (
     DdpwError,
     JobNotFoundError,
@@ -21,9 +20,9 @@ from .spec.errors import (
 )
 from .spec.jobspec import JobSpec
 from .spec.keep_alive import KeepAlive
-from .spec.platform import Platform
 from .spec.retry import Retry
 from .spec.states import State
+from .wrapper import Wrapper, wrapper  # From now on, this name is the decorator and not the module.
 
 if TYPE_CHECKING:
     from . import argparser, functional, gpu, keepalive

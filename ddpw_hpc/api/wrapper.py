@@ -50,13 +50,16 @@ class Wrapper:
         """Return the JobSpec for a call of the function, without submitting it."""
         return self._task(function).spec(*args, **kwargs)
 
-    def start(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
+    def start(
+        self, function: Callable[..., Any] | None = None, /, *args: Any, **kwargs: Any
+    ) -> Job:
         """Start a call of the function as a job, and return the Job.
 
         On this machine it waits, and raises on failure. Elsewhere it returns once the job is
-        queued.
+        queued. As in DDPW, the function may be given as `target` instead.
         """
-        return self._task(function).start(*args, **kwargs)
+        task = self._task(kwargs.pop("target", None) if function is None else function)
+        return task.start(*args, **kwargs)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Job:
         """Submit a call as a job, and return the Job at once. The job outlives this process."""

@@ -71,10 +71,10 @@ class GlobalGPUController(Keeper):
     def __init__(
         self,
         gpu_ids: Iterable[int] | None = None,
-        *,
         interval: Span = 1.0,
         vram_to_keep: Size = "1GiB",
         busy_threshold: float = 25,
+        *,
         max_duration: Span | None = None,
     ) -> None:
         super().__init__(

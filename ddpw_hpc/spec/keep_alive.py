@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import threading
@@ -12,6 +13,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from .errors import ArgumentTypeError, PlatformError
+from .messages import warn
 from .units import parse_seconds
 
 Size = int | float | str
@@ -100,7 +102,17 @@ def _threshold(value: Any) -> float:
         raise ArgumentTypeError(wanted)
     if value != -1 and not 0 <= float(value) <= 100:
         raise PlatformError(wanted)
+    if 0 < float(value) < 1:
+        _warn_of_fraction(float(value))
     return int(float(value)) if float(value).is_integer() else float(value)
+
+
+@functools.cache
+def _warn_of_fraction(value: float) -> None:
+    warn(
+        f"busy_threshold is a percentage, so {value:g} means {value:g}%, and almost any work "
+        f"pauses keep-alive. For {100 * value:g}%, give {100 * value:g}."
+    )
 
 
 @dataclass(frozen=True, init=False)

@@ -246,6 +246,15 @@ def test_a_threshold_of_minus_one_asks_no_telemetry(gpu):
     assert not gpu.calls["read"]
 
 
+def test_keepgpus_order_of_arguments_and_a_threshold_that_looks_like_a_fraction(gpu, capsys):
+    gpu.load = lambda rank: 30
+    with GlobalGPUController([3], SMALL["interval"], SMALL["vram_to_keep"], 40):
+        eventually(lambda: gpu.tensors)
+    assert "warning" not in capsys.readouterr().err
+    GlobalGPUController([3], busy_threshold=0.55)
+    assert "means 0.55%" in (said := capsys.readouterr().err) and "For 55%, give 55." in said
+
+
 def test_own_bursts_are_not_taken_for_load_and_a_strangers_load_is(gpu):
     gpu.sampling = 1.0
     gpu.load = lambda rank: 100 * (time.monotonic() - gpu.last_work < gpu.sampling * 0.9)
