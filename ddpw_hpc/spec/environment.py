@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from .library_variables import set_by_libraries
+
 RAY_TOKEN = "DDPW_RAY_TOKEN"
 """The variable that takes a job's Ray token from whatever starts its agents to each of them."""
 _MARK = "DDPW_SET_FOR_"
@@ -59,9 +61,11 @@ def marked(variables: Mapping[str, str], owner: str, also: Iterable[str] = ()) -
 
 
 def without_outer_job(environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the environment without the variables that a surrounding job of ours has set."""
+    """Return the environment without what a surrounding job of ours or a library has set in it."""
     marks = [name for name in environment if name.startswith(_MARK)]
-    ours = RESERVED.union(marks, *(environment[mark].split() for mark in marks))
+    ours = RESERVED.union(
+        set_by_libraries(environment), marks, *(environment[mark].split() for mark in marks)
+    )
     clean = {name: value for name, value in environment.items() if name not in ours}
     if environment.get("DDPW_THREADS") == environment.get("OMP_NUM_THREADS"):
         clean.pop("OMP_NUM_THREADS", None)
