@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
 from pathlib import Path
 
 from ...spec.errors import PlatformError
@@ -14,7 +15,7 @@ from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.schema import Code
 from ...view import file_kinds, paths
-from . import git_folder, repository, selection
+from . import git_folder, import_scan, repository, selection
 from .project_code import Draft, source_folder
 from .size_limits import TooLargeError
 
@@ -37,8 +38,13 @@ def select(draft: Draft, spec: JobSpec, home: Home, *, away: bool) -> tree.Tree 
     avoid = [home.path, Home.default().path, *(Path(r).expanduser().resolve() for r in references)]
     use: selection.Use = "away" if away else "copy" if given else "view"
     is_optional = use == "view" and spec.kind == "command" and not draft.code.scripts
+    sent = (
+        import_scan.library_files(draft.outside, list(map(os.path.abspath, sys.path)))
+        if away
+        else []
+    )
     wishes = selection.Wishes(
-        use, draft.needed, platform.include, avoid, draft.reads_dotenv, is_optional
+        use, [*draft.needed, *sent], platform.include, avoid, draft.reads_dotenv, is_optional
     )
     if away and (outside := [file for file in draft.needed if not file.is_relative_to(root)]):
         warn(f"{outside[0]} is outside the project {root}, so it stays behind.")

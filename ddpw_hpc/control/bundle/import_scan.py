@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...node.common.library_folders import installed_in
 from ...node.common.project_imports import editable_tables, is_installed
 from . import source_facts
 
@@ -29,7 +31,6 @@ _NEEDS_DYNAMO = {
     "DistributedDataParallel",
     "compile",
     "fsdp",
-    "functional",
     "_dynamo",
     "Trainer",
 }
@@ -47,6 +48,8 @@ class Findings:
     """Every identifier in the code that the task reaches."""
     fresh_because: str | None = None
     own_rendezvous: bool = False
+    outside: set[str] = field(default_factory=set)
+    """The modules that the task may import and that are not the project's."""
 
     def preload(self) -> list[str]:
         """Return the libraries that are worth importing before the ranks are forked."""
@@ -56,17 +59,34 @@ class Findings:
         return ["torch", "torch._dynamo"] if trains else ["torch"]
 
 
-def locate(name: str, search_path: Iterable[str]) -> Path | None:
-    """Return a module's source file, or None if it has none outside the installed libraries."""
+def locate(name: str, search_path: Iterable[str], *, or_library: bool = False) -> Path | None:
+    """Return a module's source file, or None if it has none outside the installed libraries.
+
+    With `or_library`, a library that `pip install --target` has put on the path counts too.
+    """
     top, *rest = name.split(".")
     bases = [Path(folder, top) for folder in search_path]
     hooked = (table[top] for table in editable_tables() if top in table)
     bases += [Path(path.removesuffix("/__init__.py").removesuffix(".py")) for path in hooked]
     for base in (base.joinpath(*rest) for base in bases):
         for file in (base / "__init__.py", base.with_name(f"{base.name}.py")):
-            if os.path.isfile(file) and not is_installed(str(file)):
-                return file
+            if os.path.isfile(file) and not is_installed(str(file.parent)):
+                return file if or_library or not is_installed(str(file)) else None
     return None
+
+
+def library_files(modules: Iterable[str], search_path: list[str]) -> list[Path]:
+    """Return the sources that these modules import from `pip install --target` folders.
+
+    Another machine does not have such folders, so it needs the files as it needs the project's.
+    """
+    if not (folders := [folder for folder in search_path if installed_in(folder)]):
+        return []
+    scanner = _Scanner(folders, or_library=True)
+    for module in modules:
+        scanner.imports(module)
+    scanner.exhaust()
+    return [file.resolve() for file in scanner.found.files.values()]
 
 
 def scan(
@@ -93,19 +113,17 @@ def scan(
     libraries, reached = set(found.libraries), set(found.names)
     # Code that nothing names may still run, so scan it too for the safety checks. It does not count
     # towards `libraries` and `names`.
-    while scanner.unused:
-        scanner.use(list(scanner.unused))
-        scanner.work_off()
+    scanner.exhaust()
     found.libraries, found.names = libraries, reached
     return found
 
 
 class _Scanner:
-    def __init__(self, search_path: list[str]) -> None:
+    def __init__(self, search_path: list[str], *, or_library: bool = False) -> None:
         self.found = Findings()
         self.unused: dict[str, list[tuple[str, ast.AST]]] = defaultdict(list)
         """Top-level definitions that nothing has named so far, each with its package."""
-        self._search_path = search_path
+        self._locate = functools.partial(locate, search_path=search_path, or_library=or_library)
         self._seen: set[str] = set()
         self._work: list[tuple[str, ast.AST]] = []
 
@@ -120,12 +138,15 @@ class _Scanner:
         for module in (".".join(parts[: length + 1]) for length in range(len(parts))):
             if module and module not in self._seen:
                 self._seen.add(module)
-                if parts[0] != "ddpw_hpc" and (file := locate(module, self._search_path)):
+                if parts[0] != "ddpw_hpc" and (file := self._locate(module)):
                     self.enter(module, file)
-                elif module == parts[0]:
-                    self.found.libraries.add(module)
-        if name == "ddpw_hpc.functional":
+                else:
+                    self.found.outside.add(module)
+                    if module == parts[0]:
+                        self.found.libraries.add(module)
+        if parts[0] == "ddpw_hpc" and "functional" in parts:
             self.found.libraries.add("torch")
+            self.use(["DistributedDataParallel"])
         elif name in ("ddpw_hpc.Trainer", "ddpw_hpc.training.loop"):
             self.found.libraries.add("torch")
             self.use(["Trainer"])
@@ -145,12 +166,24 @@ class _Scanner:
             else:
                 self._work.append((package, statement))
 
+    def exhaust(self) -> None:
+        """Scan all that is left, whether or not anything names it."""
+        while self._work or self.unused:
+            self.use(list(self.unused))
+            self.work_off()
+
     def work_off(self) -> None:
         while self._work:
             package, statement = self._work.pop()
             for node in _executed(statement):
-                if isinstance(node, ast.Name | ast.Attribute):
-                    self.use([node.id if isinstance(node, ast.Name) else node.attr])
+                if isinstance(node, ast.Name):
+                    self.use([node.id])
+                elif isinstance(node, ast.Attribute):
+                    owner = getattr(node.value, "id", None)
+                    if owner == "ddpw_hpc":
+                        self.imports(f"{owner}.{node.attr}")
+                    elif (owner, node.attr) != ("re", "compile"):
+                        self.use([node.attr])
                 elif isinstance(node, ast.Import):
                     for alias in node.names:
                         self.imports(alias.name)

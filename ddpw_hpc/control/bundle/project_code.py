@@ -40,6 +40,8 @@ class Draft:
     """A folder in the project, or None if the job has no project."""
     needed: list[Path]
     reads_dotenv: bool
+    outside: frozenset[str] = frozenset()
+    """The modules that the task may import and that are not the project's."""
 
 
 def _added_paths() -> list[str]:
@@ -140,7 +142,7 @@ def _for_program(spec: JobSpec, inherited: list[str], away: bool) -> Draft:
         anchor = Path.cwd()
     # Only the files count, because a command's ranks are not forked from an interpreter of ours.
     files = found.files | {f"{position}.": path for position, path in scripts.items()}
-    found = import_scan.Findings(files, found.libraries & {"dotenv"})
+    found = import_scan.Findings(files, found.libraries & {"dotenv"}, outside=found.outside)
     positions = {str(position): str(path) for position, path in scripts.items()}
     return _complete(Code(scripts=positions, runs_python=runs_python), spec, found, anchor)
 
@@ -232,7 +234,8 @@ def _complete(code: Code, spec: JobSpec, found: import_scan.Findings, anchor: Pa
     )
     _warn_of_other_checkout(found.files, source_folder(spec) or tree.project_root(Path.cwd()))
     needed = [*found.files.values(), *map(Path, code.module_files.values())]
-    return Draft(code, anchor, [file.resolve() for file in needed], "dotenv" in found.libraries)
+    needed = [file.resolve() for file in needed]
+    return Draft(code, anchor, needed, "dotenv" in found.libraries, frozenset(found.outside))
 
 
 def _warn_of_other_checkout(files: dict[str, Path], root: Path) -> None:

@@ -11,6 +11,7 @@ import sys
 from ...spec.errors import DdpwError
 from ...spec.platform import Platform
 from ...store.schema import Code
+from ..common.library_folders import installed_in
 
 _CUDA_UNTOUCHED, _CUDA_STARTED, _CUDA_UNKNOWN = range(3)
 
@@ -23,6 +24,8 @@ def preload(platform: Platform, code: Code) -> str | None:
         return "forking is safe on Linux only"
     if code.fresh_because:
         return code.fresh_because
+    if code.preload or platform.preload:  # The caller may have found them in a folder of its own.
+        sys.path[1:1] = [p for p in code.sys_path if p not in sys.path and installed_in(p)]
     # Imports make no garbage worth collecting, and frozen objects stay shared after the fork.
     gc.disable()
     try:

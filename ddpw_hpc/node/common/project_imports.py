@@ -6,17 +6,16 @@ import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
 
 from ...store.folder import JobFolder
 from ...store.pickles import REIMPORTED_MAIN
 from ...view import building, imports, named_files, paths
-from . import startup
+from . import library_folders, startup
+from .import_hooks import when_imported as when_imported
 
 importing_script = False
 """True while a rank imports the user's code, when submitting would start the job over again."""
@@ -27,9 +26,9 @@ _STANDARD_LIBRARY = tuple(os.path.join(lib, "python") for lib in (_LIB, os.path.
 
 
 def is_installed(path: str) -> bool:
-    """Whether a path belongs to an interpreter, whose environment may lie inside a project."""
+    """Whether a path belongs to an interpreter or a library, which may lie inside a project."""
     in_site = "/site-packages/" in f"{path}/" or "/dist-packages/" in f"{path}/"
-    return in_site or path.startswith(_STANDARD_LIBRARY)
+    return in_site or path.startswith(_STANDARD_LIBRARY) or library_folders.holds(path)
 
 
 @functools.cache
@@ -169,39 +168,3 @@ def import_file(name: str, path: str) -> None:
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(top, ModuleType(top))  # pickle imports the top package first.
     SourceFileLoader(name, path).exec_module(module)
-
-
-class _Hook:
-    """An import hook that calls back once a module has been imported, and then removes itself."""
-
-    def __init__(self, name: str, callback: Callable[[Any], object]) -> None:
-        self.name, self.callback, self.looking = name, callback, False
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != self.name or self.looking:
-            return None
-        self.looking = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.looking = False
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_then_call(module: ModuleType) -> None:
-                execute(module)
-                sys.meta_path.remove(self)
-                self.callback(module)
-
-            vars(spec.loader)["exec_module"] = execute_then_call
-        return spec
-
-
-def when_imported(name: str, callback: Callable[[Any], object]) -> None:
-    """Call back with a module: now if it is loaded, else as soon as the task imports it."""
-    if name in sys.modules:
-        callback(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _Hook(name, callback))
