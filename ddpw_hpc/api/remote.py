@@ -59,10 +59,11 @@ def remote(
 def remote(function: Callable[..., Any], /, **options: Any) -> RemoteFunction: ...
 def remote(first: Any = None, /, **options: Any) -> Any:
     """Give a function `run`, `submit` and `map`. Takes a Platform, options, both or neither."""
-    given = options.pop("platform", None if callable(first) else first)
+    is_function = callable(first) or isinstance(first, classmethod)
+    given = options.pop("platform", None if is_function else first)
     client = options.pop("client", None)
     platform = (Platform() if given is None else checked_platform(given)).replace(
         **translated(options)
     )
     decorate = functools.partial(RemoteFunction, platform=platform, client=client)
-    return decorate(first) if callable(first) else decorate
+    return decorate(first) if is_function else decorate

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from ..spec.errors import DdpwError, PlatformError
 from ..spec.jobspec import JobSpec, Kind
 from ..spec.platform import Platform
+from .function_proxy import FunctionProxy
 
 if TYPE_CHECKING:
     from ..control.bundle.sweep_spec import SweepSpec
@@ -41,12 +41,11 @@ def checked_client(client: object) -> Client:
     return client
 
 
-class Task:
+class Task(FunctionProxy):
     """A function bound to a Platform, with the methods that run it as a job or a sweep."""
 
     # `control` is imported on first use: every rank imports this module, and submits nothing.
     _kind: ClassVar[Kind]
-    __wrapped__: Callable[..., Any]
 
     def __init__(
         self, function: Callable[..., Any], platform: Platform, client: Client | None = None
@@ -54,7 +53,7 @@ class Task:
         if isinstance(function, Task):
             client = client or function.client
             function = function.__wrapped__
-        if not callable(function):
+        if not callable(function) and not isinstance(function, classmethod):
             raise CallError(
                 f"The task must be a function, not {function!r}. Pass it without calling it."
             )
@@ -63,17 +62,11 @@ class Task:
                 f"{getattr(function, '__name__', function)} is a generator or an async function, "
                 "so calling it would run nothing. Give a plain function that drives it."
             )
-        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        super().__init__(function)
         self.platform, self.client = platform, client and checked_client(client)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.__wrapped__, self.platform)
-
-    def __get__(self: T, instance: object, owner: type | None = None) -> T:
-        """Bind a decorated method, so that the instance becomes its first argument."""
-        if instance is None:
-            return self
-        return type(self)(functools.partial(self.__wrapped__, instance), self.platform, self.client)
+    def _settings(self) -> tuple[Any, ...]:
+        return self.platform, self.client
 
     def options(self: T, **changes: Any) -> T:
         """Return a copy with other Platform fields, or another `client`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import linecache
 import sys
@@ -15,7 +16,8 @@ from ..spec.messages import warn
 from ..store import pickles, trials
 from ..store.folder import JobFolder
 from ..store.outages import patiently
-from .common import project_imports
+from ..store.pickles import undecorated as undecorated  # Stored payloads name it here.
+from .common import caller_settings, config_state, project_imports, script_module
 from .common.fingerprints import fingerprint
 
 
@@ -42,14 +44,13 @@ class Scope:
     """
     sources: dict[str, list[str]] = field(default_factory=dict)
     """The source lines of code that is pickled by value, by file name, for tracebacks."""
+    settings: caller_settings.Settings | None = None
+    configs: config_state.ConfigState | None = None
 
 
-def undecorated(module: str, qualified_name: str, depth: int) -> Any:
-    """Import a decorated function, and return what lies `depth` decorators below it."""
-    found = pickles.find_attribute(import_module(module), qualified_name)
-    for _ in range(depth):
-        found = found.__wrapped__
-    return found
+def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    """Put a function that came by value under `functools.lru_cache` again."""
+    return functools.lru_cache(**parameters)(function)
 
 
 def python_version() -> str:
@@ -61,8 +62,8 @@ def trial_arguments(job: JobFolder, trial: int) -> Any:
     return pickles.Unpickler(io.BytesIO(trials.read_arguments(job, trial))).load()
 
 
-def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
-    """Import the user's code and rebuild the call."""
+def read(job: JobFolder, trial: int | None) -> tuple[Payload, Scope]:
+    """Import the user's code, and unpickle the call and its scope."""
     code = job.manifest.code
     if code.python not in (None, python_version()):
         raise DdpwError(
@@ -74,7 +75,7 @@ def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
     try:
         if code.main_file:
             script = project_imports.frozen(job, code.main_file)
-            project_imports.import_script(script, pickles.REIMPORTED_MAIN, code.main_module)
+            script_module.import_again(script, code.main_module)
         for name, path in code.module_files.items():
             project_imports.import_file(name, project_imports.frozen(job, path))
         with patiently(lambda: open(job.payload, "rb"), job.payload) as file:
@@ -86,10 +87,22 @@ def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
             payload.args, payload.kwargs = (*payload.args, *args), payload.kwargs | kwargs
     finally:
         project_imports.importing_script = False
+    return payload, scope
+
+
+def load(job: JobFolder, trial: int | None, *, warnings: bool) -> Payload:
+    """Rebuild the call, and give this process the globals and settings that the caller had."""
+    payload, scope = read(job, trial)
     for filename, lines in scope.sources.items():
         linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
     for (module, name), value in scope.sent.items():
         setattr(import_module(module), name, value)
+    if job.manifest.code.python:
+        script_module.adopt_copies(has_script=bool(job.manifest.code.main_file))
+    if scope.settings:
+        caller_settings.apply(scope.settings)
+    if scope.configs:
+        config_state.restore(scope.configs, warnings=warnings)
     for (module, name), expected in scope.expected.items() if warnings else ():
         _compare(module, name, *expected)
     return payload

@@ -6,6 +6,8 @@ import base64
 import io
 import pickle
 import sys
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from types import FunctionType
 from typing import Any, BinaryIO
@@ -17,6 +19,8 @@ from . import records
 # A script that is imported again for its functions has this name, as under multiprocessing.
 REIMPORTED_MAIN = "__mp_main__"
 MAIN_NAMES = ("__main__", REIMPORTED_MAIN)
+copied_names: set[str] = set()
+"""The names in this rank's `__main__` that came by value, so no import brings them back."""
 _MAX_EXCEPTION_BYTES = 1 << 20
 # Stored failures name these classes by the modules that held them in a release.
 _MOVED = {
@@ -31,13 +35,51 @@ def find_attribute(module: Any, qualified_name: str) -> Any:
     return module
 
 
+def _below(decorated: Any) -> Any:
+    found = getattr(decorated, "__wrapped__", None)
+    return getattr(decorated, "__func__", None) if found is None else found
+
+
+def depth_of(obj: Any) -> int | None:
+    """Return how many decorators wrap `obj` under its own name, or None if it is not there."""
+    module, name = getattr(obj, "__module__", None), getattr(obj, "__qualname__", None)
+    found = find_attribute(sys.modules.get(module), name) if module and name else None
+    for depth in range(10):
+        if found is obj:
+            return depth
+        found = _below(found)
+    return None
+
+
+def undecorated(module: str, qualified_name: str, depth: int) -> Any:
+    """Import a decorated function, and return what lies `depth` decorators below it."""
+    found = find_attribute(import_module(module), qualified_name)
+    for _ in range(depth):
+        found = _below(found)
+    if found is None:
+        raise AttributeError(f"{module} has no decorated function {qualified_name!r}")
+    return found
+
+
+@dataclass
+class Undecorated:
+    """Stands in a pickle for a function whose name leads to one of its decorators."""
+
+    function: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        function = self.function
+        return undecorated, (function.__module__, function.__qualname__, depth_of(function))
+
+
 class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch and type(obj) is torch.Tensor and obj.device.type not in ("cpu", "meta"):
             moved = obj.detach().cpu().requires_grad_(obj.requires_grad)
             return moved.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-        in_script = isinstance(obj, type | FunctionType) and obj.__module__ == "__main__"
+        in_script = issubclass(type(obj), type | FunctionType) and obj.__module__ == "__main__"
+        in_script = in_script and obj.__qualname__.partition(".")[0] not in copied_names
         if in_script and find_attribute(sys.modules["__main__"], obj.__qualname__) is obj:
             # Pickle it by name: loading a copy would replace the class's own methods.
             return NotImplemented

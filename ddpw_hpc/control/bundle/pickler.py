@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import io
 import linecache
 import marshal
+import operator
 import os
 import pickle
 import sys
@@ -16,13 +18,18 @@ from typing import Any, BinaryIO
 import cloudpickle
 
 from ...node import payload
+from ...node.common import caller_settings
 from ...node.common.fingerprints import fingerprint
 from ...node.payload import Payload, Scope
 from ...spec.errors import DdpwError
 from ...spec.jobspec import innermost
 from ...spec.messages import warn
-from ...store.pickles import MAIN_NAMES, find_attribute
+from ...store.pickles import MAIN_NAMES, Undecorated, depth_of
 from . import source_facts, used_globals
+from .configs import Configs
+
+_CACHED = type(functools.cache(print))
+_HAVE_NAMES = (FunctionType, type, _CACHED)
 
 
 class Script:
@@ -63,16 +70,6 @@ class Script:
         return any(part.lineno <= line <= part.end_lineno for part in self._guarded)
 
 
-def _depth(obj: Any) -> int | None:
-    """Return how many decorators wrap `obj` under its own name, or None if it is not there."""
-    found = find_attribute(sys.modules.get(obj.__module__), obj.__qualname__)
-    for depth in range(10):
-        if found is obj:
-            return depth
-        found = getattr(found, "__wrapped__", None)
-    return None
-
-
 class TaskPickler:
     """A pickler of tasks that records the modules, names and sources that they refer to."""
 
@@ -85,17 +82,18 @@ class TaskPickler:
         self.identifiers: set[str] = set()
         self.sources: dict[str, list[str]] = {}
         self.has_bytecode = False
+        self.configs = Configs()
         task = innermost(function)
         task = getattr(task, "__func__", task)
-        self.entry: Any = task if isinstance(task, FunctionType | type) else type(task)
+        self.entry: Any = task if isinstance(task, _HAVE_NAMES) else type(task)
         self._script_by_name = True
-        # In a rank the script has another name, and has been imported once already.
+        # In a spawned child the script has another name, and has been imported once already.
         if self.script.module.__name__ == "__main__":
             self._script_by_name = self.goes_by_name(self.entry)
 
     def goes_by_name(self, obj: Any) -> bool:
         """Whether a node can find this function or class by importing its module."""
-        if _depth(obj) is None:
+        if depth_of(obj) is None:
             return False
         if obj.__module__ not in MAIN_NAMES:
             return True
@@ -112,16 +110,21 @@ class TaskPickler:
         """Note what `obj` refers to. Return how to pickle it, or None to let cloudpickle decide."""
         if isinstance(obj, CodeType):  # cloudpickle would drop its file's name.
             return marshal.loads, (marshal.dumps(obj),)
+        if type(obj) is Undecorated:
+            return operator.getitem, ((obj.function,), 0)
+        self.configs.note(obj)
         if isinstance(obj, ModuleType):
             self.modules.add(obj.__name__)
-        elif issubclass(type(obj), FunctionType | type) and self.goes_by_name(obj):
+        elif issubclass(type(obj), _HAVE_NAMES) and self.goes_by_name(obj):
             self.named[id(obj)] = obj
             self.modules.add(obj.__module__)
             self.identifiers.update(obj.__qualname__.split("."))
-            if depth := _depth(obj):
+            if depth := depth_of(obj):
                 return payload.undecorated, (obj.__module__, obj.__qualname__, depth)
             return NotImplemented if obj.__module__ in MAIN_NAMES else None
-        elif isinstance(obj, FunctionType):
+        elif type(obj) is _CACHED:
+            return payload.cached, (obj.__wrapped__, obj.cache_parameters())
+        elif type(obj) is FunctionType:
             self.has_bytecode = True
             self.modules.update(used_globals.instructions(obj, "IMPORT_NAME"))
             for code in used_globals.nested_code(obj.__code__):
@@ -151,7 +154,19 @@ class TaskPickler:
             raise
         except Exception as error:
             raise self.blame(call, error) from error
-        pickler.dump(self._scope())
+        self.configs.take_resolvers(self._optional_pickle)
+        scope = self._scope()
+        scope.settings, scope.configs = caller_settings.capture(), self.configs.state()
+        pickler.dump(scope)
+
+    def _optional_pickle(self, value: object) -> bytes:
+        """Pickle what the task may do without, so it does not tie the job to this Python."""
+        has_bytecode, buffer = self.has_bytecode, io.BytesIO()
+        try:
+            self.pickler(buffer).dump(value)
+        finally:
+            self.has_bytecode = has_bytecode
+        return buffer.getvalue()
 
     def blame(self, call: Payload, error: Exception, where: str = "") -> DdpwError:
         """Return an error that names the part of the call that cannot be pickled."""

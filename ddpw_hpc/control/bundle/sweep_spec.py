@@ -67,7 +67,8 @@ def _label(value: Any) -> Any:
         return value
     if isinstance(value, str) or hasattr(value, "__fspath__"):
         return str(value)[:1000]
-    return _label(value.item()) if getattr(value, "shape", None) == () else reprlib.repr(value)
+    is_scalar = hasattr(type(value), "item") and getattr(value, "shape", None) == ()
+    return _label(value.item()) if is_scalar else reprlib.repr(value)
 
 
 def packed(

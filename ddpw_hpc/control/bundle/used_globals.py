@@ -57,9 +57,7 @@ def _globals_of(item: object) -> Iterator[tuple[tuple[str, str], Any]]:
         for name, value in vars(item).items():
             if not name.startswith("_") and "<locals>" not in item.__qualname__:
                 yield (item.__module__, f"{item.__qualname__}.{name}"), value
-    if isinstance(item, FunctionType) and (
-        module := project_module(item.__globals__.get("__name__"))
-    ):
+    if type(item) is FunctionType and (module := project_module(item.__globals__.get("__name__"))):
         attributes = set(instructions(item, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"))
         names = set(instructions(item, "LOAD_GLOBAL", "LOAD_NAME"))
         imported = map(project_module, instructions(item, "IMPORT_NAME"))

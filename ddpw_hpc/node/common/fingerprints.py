@@ -30,6 +30,8 @@ def fingerprint(value: object) -> str | None:
             return f"{{{','.join(sorted(map(spell, item)))}}}"
         if isinstance(item, dict):
             return spell({*(spell(pair) for pair in item.items())})
+        if type(item).__name__ in ("DictConfig", "ListConfig"):  # OmegaConf shows it unresolved.
+            return repr(item)
         is_record = dataclasses.is_dataclass(item) or type(item).__name__.endswith("Namespace")
         if is_record and not isinstance(item, type) and hasattr(item, "__dict__"):
             return spell(vars(item))

@@ -20,7 +20,7 @@ from ...machine import processes
 from ...spec.platform import given_fields
 from ...store.folder import Attempt, Launch
 from .. import payload
-from ..common import grace, project_imports, steps
+from ..common import grace, hydra_folders, project_imports, steps
 from ..common.stacks import STACK_SIGNAL
 from ..frameworks import lightning
 from . import placeholders, seeds, shutdown, task_call
@@ -114,6 +114,7 @@ class _Rank:
         if "ddpw_hpc.node.context" in sys.modules:  # The agent has imported it for the task.
             grace.spare_children()
         lightning.share_signals()
+        hydra_folders.keep_apart()
         seeds.reseed_from_system()
         sys.argv = self._enter_project()
         if manifest.kind in ("script", "module"):
@@ -172,12 +173,6 @@ class _Rank:
         rank, platform = self.assignment.rank, self.job.platform
         master = {name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT")}
         call = payload.load(self.job, self.assignment.trial, warnings=rank == 0)
-        if platform.engine == "ray" and self.job.manifest.code.main_file:
-            # Ray sends what `__main__` defines by value, but here the script has another name.
-            script = sys.modules["__main__"]
-            project_imports.when_imported(
-                "ray.cloudpickle", lambda it: it.register_pickle_by_value(script)
-            )
         try:
             if self.job.manifest.kind == "wrapper":
                 # We create the process group, so undo any change that the import made to these.

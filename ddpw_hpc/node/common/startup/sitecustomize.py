@@ -27,6 +27,8 @@ def _prepare() -> None:
     if "DDPW_VIEW" in os.environ:
         folder = os.path.join(os.path.dirname(os.path.dirname(common)), "view")
         _load(folder, "imports").enter_at_start(os.environ["DDPW_VIEW"])
+    if "DDPW_JOB_DIR" in os.environ:
+        _load(common, "hydra_folders").keep_apart()
     if "DDPW_SHIELD" in os.environ:
         _load(common, "shield").install_at_start()
 
