@@ -37,7 +37,7 @@ def test_configs_resolve_as_in_the_caller_and_keep_secrets_out_of_the_job(here):
           token: ${oc.env:MY_TOKEN}
           header: ${bearer:${.token}}
           gone: ${oc.env:GONE,default}
-        hydra: {job: {chdir: true, env_copy: [MY_TOKEN], env_set: {OTHER: "${model.token}"}}}
+        hydra: {job: {chdir: true, env_copy: [MY_TOKEN], env_set: {B: "${oc.env:MY_TOKEN}"}}}
         """,
     )
     here.write("late.py", "import omegaconf\nomegaconf.OmegaConf.register_new_resolver('x', abs)")
@@ -106,7 +106,7 @@ def results(here):
 
 def test_trials_get_a_folder_each_unless_they_have_one(here, results):
     sweep = ["sweep", "--grid", "lr=1,2"]
-    here.ddpw(*sweep, "--", "python", "app.py", "lr={lr}")
+    here.ddpw(*sweep, "--set", "source=false", "--", "python", "app.py", "lr={lr}")
     assert results("outputs/2020-01-01") == {
         "00-00-00-trial-0/result-0": "1",
         "00-00-00-trial-1/result-0": "2",

@@ -81,17 +81,17 @@ def test_torchs_settings_hold_and_its_cache_follows_the_jobs_own_tmpdir(here):
     (own := here.root / "own").mkdir()
     assert here.python(
         """
-        import torch
-        @remote(setup=[f"export TMPDIR={sys.argv[1]}"])
+        import torch, torch.backends.cudnn as cudnn
         def task():
             from torch._inductor.runtime.cache_dir_utils import cache_dir
-            modes = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
+            modes = torch.are_deterministic_algorithms_enabled(), cudnn.benchmark
             return [str(torch.ones(1).dtype), *modes, os.path.dirname(cache_dir())]
         if __name__ == "__main__":
-            torch.set_default_dtype(torch.float64); torch.backends.cudnn.benchmark = True
+            torch.set_default_dtype(torch.float64); cudnn.benchmark = True
             torch.use_deterministic_algorithms(True)
             task()
-            out("TORCHINDUCTOR_CACHE_DIR" in os.environ); out(task.run())
+            out("TORCHINDUCTOR_CACHE_DIR" in os.environ)
+            out(remote(lambda: task(), setup=[f"export TMPDIR={sys.argv[1]}"]).run())
         """,
         own,
     ) == [True, ["torch.float64", True, True, str(own)]]

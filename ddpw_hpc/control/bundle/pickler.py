@@ -12,6 +12,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
@@ -115,6 +116,9 @@ class TaskPickler:
         self.configs.note(obj)
         if isinstance(obj, ModuleType):
             self.modules.add(obj.__name__)
+            # cloudpickle refuses a module of a class of its own, such as torch.backends.cudnn.
+            if type(obj) is not ModuleType and sys.modules.get(obj.__name__) is obj:
+                return import_module, (obj.__name__,)
         elif issubclass(type(obj), _HAVE_NAMES) and self.goes_by_name(obj):
             self.named[id(obj)] = obj
             self.modules.add(obj.__module__)

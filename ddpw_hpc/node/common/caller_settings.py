@@ -57,11 +57,7 @@ def capture() -> Settings:
             if (found := _handlers(one)) and not _is_library(name)
         },
         disabled_up_to=logging.root.manager.disable,
-        filters=[
-            (action, _pattern(text), (kind.__module__, kind.__qualname__), _pattern(module), line)
-            for action, text, kind, module, line in warnings.filters
-            if isinstance(kind, type)
-        ],
+        filters=_filters(),
         # The first method is the default, which merely using a pool makes the chosen one.
         start_method=method
         if processes and method in processes.get_all_start_methods()[1:]
@@ -99,6 +95,14 @@ def _format(formatter: logging.Formatter | None) -> tuple[Any, ...]:
     return (logging.BASIC_FORMAT,)
 
 
+def _filters() -> list[Filter]:
+    return [
+        (action, _pattern(text), (kind.__module__, kind.__qualname__), _pattern(module), line)
+        for action, text, kind, module, line in warnings.filters
+        if isinstance(kind, type)
+    ]
+
+
 def _pattern(matcher: Any) -> str:
     return (
         re.escape(matcher) + r"\Z" if isinstance(matcher, str) else getattr(matcher, "pattern", "")
@@ -123,7 +127,7 @@ def _torch_settings() -> dict[str, Any]:
 def apply(settings: Settings) -> None:
     """Give this process the caller's settings. Call it after the task's modules are imported."""
     _apply_logging(settings)
-    for one in reversed(settings.filters):
+    for one in reversed(settings.filters) if settings.filters != _filters() else ():
         when_imported(one[2][0].partition(".")[0], functools.partial(_add_filter, one))
     if method := settings.start_method:
         when_imported("multiprocessing", functools.partial(_prefer_start_method, method))

@@ -20,7 +20,7 @@ from ...machine import processes
 from ...spec.platform import given_fields
 from ...store.folder import Attempt, Launch
 from .. import payload
-from ..common import grace, hydra_folders, project_imports, steps
+from ..common import grace, hydra_folders, project_imports, startup, steps
 from ..common.stacks import STACK_SIGNAL
 from ..frameworks import lightning
 from . import placeholders, seeds, shutdown, task_call
@@ -134,6 +134,7 @@ class _Rank:
 
     def _become_command(self) -> NoReturn:
         line = self._enter_project()
+        startup.offer()
         os.environ.setdefault("PYTHONUNBUFFERED", "1")
         self._offer_interpreters_programs()
         for number in (signal.SIGPIPE, signal.SIGXFSZ, STACK_SIGNAL):  # This process ignores them.
