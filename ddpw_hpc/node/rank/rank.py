@@ -23,7 +23,7 @@ from .. import payload
 from ..common import grace, hydra_folders, project_imports, startup, steps
 from ..common.stacks import STACK_SIGNAL
 from ..frameworks import lightning
-from . import placeholders, seeds, shutdown, task_call
+from . import fork_safety, placeholders, seeds, shutdown, task_call
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,7 @@ class _Rank:
             self._become_command()
         faulthandler.enable(self.assignment.dumps)
         faulthandler.register(STACK_SIGNAL, self.assignment.dumps)
+        fork_safety.wait_for_gloo_at_forks()
         grace.outlast_warning()
         grace.spare_loader_workers()
         if "ddpw_hpc.node.context" in sys.modules:  # The agent has imported it for the task.
