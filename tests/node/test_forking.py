@@ -191,21 +191,3 @@ def test_cpus_are_divided_among_ranks(anywhere):
     show = ["--procs", "2", "--cpus", "6", "--", "sh", "-c", "echo $OMP_NUM_THREADS"]
     assert anywhere.ddpw("run", *show).stdout.count("] 3\n") == 2
     assert anywhere.ddpw("run", "--env", "OMP_NUM_THREADS=5", *show).stdout.count("] 5\n") == 2
-
-
-@pytest.mark.torch
-def test_children_that_are_forked_right_after_a_collective_do_not_hang(cluster):
-    cluster.write(
-        "main.py",
-        """
-        import os, torch.distributed as dist
-        dist.init_process_group("gloo")
-        for number in range(100):
-            dist.all_gather_object([None] * 3, number)
-            os.waitpid(os.fork() or os._exit(0), 0)
-            print(number, flush=True)
-        dist.destroy_process_group()
-        """,
-    )
-    shown = cluster.ddpw("run", "--procs", "3", "--set", "hang_timeout=40", "main.py").stdout
-    assert shown.count("99") == 3

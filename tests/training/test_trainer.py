@@ -191,6 +191,19 @@ if __name__ == "__main__":
 """
 
 
+def test_workers_that_are_forked_right_after_a_collective_do_not_hang(cluster):
+    epochs = add_parts(cluster).python(
+        IMPORTS
+        + """
+if __name__ == "__main__":
+    trainer = Trainer(P(hang_timeout=90), accelerator="cpu", devices=3, max_epochs=20)
+    loaders = DataLoader(Augmented(12), 4, num_workers=2), DataLoader(table(10), 3)
+    out(len(trainer.fit(Restless(), *loaders)))
+"""
+    )
+    assert epochs == 20
+
+
 def test_a_preempted_run_ends_bit_for_bit_like_an_uninterrupted_one(cluster):
     add_parts(cluster).script(IMPORTS + PREEMPTED)
     with open(cluster.root / "said", "w") as file:
