@@ -21,6 +21,7 @@ from ..store.folder import JobFolder
 from ..store.schema import End
 from . import hints, output
 from .flags import with_platform
+from .torchrun_flags import with_torchrun_flags
 
 Words = Annotated[
     list[str] | None,
@@ -53,25 +54,36 @@ def on_slurm(platform: Platform) -> Platform:
     return platform
 
 
-def spec_of(platform: Platform, words: list[str] | None, module: bool) -> JobSpec:
+def spec_of(
+    platform: Platform, words: list[str] | None, module: bool, no_python: bool = False
+) -> JobSpec:
     """Return the JobSpec for a command line's words, which name a script, module or program."""
     if not words:
         raise DdpwError("Say what to run: SCRIPT.py ARGS, -m MODULE ARGS, or -- COMMAND.")
+    if module and no_python:
+        raise DdpwError("-m runs a module with Python, and --no-python forbids that. Give one.")
     after_dashes = sys.argv[-len(words) - 1 :][0] == "--" and os.access(words[0], os.X_OK)
-    kind: Kind = "script" if words[0].endswith(".py") and not after_dashes else "command"
+    is_script = words[0].endswith(".py") and not (after_dashes or no_python)
+    kind: Kind = "script" if is_script else "command"
     return JobSpec(platform, "module" if module else kind, command=tuple(words))
 
 
 @with_platform
+@with_torchrun_flags
 def run(
-    platform: Platform, words: Words = None, module: AsModule = False, detach: Detach = False
+    platform: Platform,
+    words: Words = None,
+    module: AsModule = False,
+    detach: Detach = False,
+    no_python: bool = False,
 ) -> None:
     """Run a job, stream its logs, and exit with its code.
 
-    Flags go before the script. In a Slurm allocation, the job uses the nodes that are held.
+    Flags go before the script, and torchrun's are accepted too. In a Slurm allocation, the job
+    uses the nodes that are held.
     """
     platform = platform.replace(detach=True) if detach else platform
-    hints.point_out(spec := spec_of(platform, words, module))
+    hints.point_out(spec := spec_of(platform, words, module, no_python))
     job, end = calls.attend_command(spec)
     output.exit_as(job, _without_repeat(job, end))
 
@@ -90,16 +102,18 @@ def _without_repeat(job: JobFolder, end: End) -> End:
 
 
 @with_platform
+@with_torchrun_flags
 def submit(
     platform: Platform,
     words: Words = None,
     module: AsModule = False,
     detach: Detach = False,
     as_json: output.AsJson = False,
+    no_python: bool = False,
 ) -> None:
     """Start a job that outlives this command, and print its id."""
     platform = platform.replace(detach=True) if detach else platform
-    hints.point_out(spec := spec_of(platform, words, module))
+    hints.point_out(spec := spec_of(platform, words, module, no_python))
     request = job_request.check(spec)
     if request.is_tied:
         raise DdpwError(
@@ -114,8 +128,13 @@ def submit(
 
 
 @with_platform
+@with_torchrun_flags
 def script(
-    platform: Platform, words: Words = None, module: AsModule = False, files: Files = False
+    platform: Platform,
+    words: Words = None,
+    module: AsModule = False,
+    files: Files = False,
+    no_python: bool = False,
 ) -> None:
     """Print the batch script that would go to sbatch.
 
@@ -124,8 +143,10 @@ def script(
     from ..control.submit import dry_run
 
     if not files:
-        sys.stdout.buffer.write(encoded(dry_run.script(spec_of(on_slurm(platform), words, module))))
-    elif rows := dry_run.files(spec_of(platform, words, module)):
+        sys.stdout.buffer.write(
+            encoded(dry_run.script(spec_of(on_slurm(platform), words, module, no_python)))
+        )
+    elif rows := dry_run.files(spec_of(platform, words, module, no_python)):
         output.print_table(("Path", "In the job", "Why"), rows)
     else:
         print("No snapshot is made, so the job uses all files as they are when it runs.")
