@@ -134,7 +134,7 @@ def as_task(rank: int, nodes: int, per_node: int) -> dict[str, str]:
     SLURM_JOB_* and SLURM_STEP_* variables, which our own code reads, stay true. Outside of Slurm,
     the result is empty.
     """
-    values = {
+    values: dict[str, object] = {
         TASK_COUNT: nodes * per_node,
         "SLURM_NPROCS": nodes * per_node,
         "SLURM_NTASKS_PER_NODE": per_node,
@@ -143,8 +143,12 @@ def as_task(rank: int, nodes: int, per_node: int) -> dict[str, str]:
         "SLURM_NODEID": rank // per_node,
         "SLURM_LOCALID": rank % per_node,
     }
-    if "SLURM_CPUS_PER_TASK" not in os.environ and (cpus := cpus_here()):
-        values["SLURM_CPUS_PER_TASK"] = max(1, cpus // per_node)
+    asked = int(os.environ.get("SLURM_CPUS_PER_TASK") or 0)
+    is_task = os.environ.get("SLURM_STEP_NUM_TASKS") == str(nodes * per_node)
+    if not (asked and is_task) and (cpus := asked or cpus_here()):
+        values["SLURM_CPUS_PER_TASK"] = share = max(1, cpus // per_node)
+        if others := os.environ.get("SLURM_TRES_PER_TASK"):  # srun fails if the two disagree.
+            values["SLURM_TRES_PER_TASK"] = re.sub(r"\b(cpu[=:])[0-9]+", rf"\g<1>{share}", others)
     return {name: str(value) for name, value in values.items() if "SLURM_PROCID" in os.environ}
 
 

@@ -64,7 +64,7 @@ def _refusal(platform: Platform) -> str | None:
             f"n_nodes={platform.n_nodes}), and this machine has {found}{gpus.describe_mask()}. "
             f"{fewer} device='cpu' to rehearse on CPUs, or target='slurm'."
         )
-    python = platform.interpreter and os.path.expanduser(platform.interpreter)
+    python = platform.interpreter and os.path.expandvars(os.path.expanduser(platform.interpreter))
     if python and not platform.setup and not shutil.which(python, path=platform.env.get("PATH")):
         return f"interpreter={platform.interpreter!r} is not a program on this machine."
     return None

@@ -21,6 +21,7 @@ from ..store.folder import Launch
 _PARTS = ("environment", "local")
 """The shipped templates that are not batch scripts, and so cannot be chosen by name."""
 _SUFFIX = ".sh.j2"
+LEADING_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}", re.ASCII)
 # A line without any of these is a whole command, so bash need not be asked.
 _MAY_CONTINUE = re.compile(
     r"""["'`(){}|&<\\]|\b(if|then|else|elif|fi|for|while|until|do|done|case|esac)\b|\[\[|;"""
@@ -43,6 +44,16 @@ def quote(value: object) -> Shell:
         return Shell(" ".join(map(quote, value)))
     # sbatch refuses a script that has a carriage return before a newline.
     return Shell(shlex.quote("" if value is None else str(value)).replace("\r", "'$'\\r''"))
+
+
+def expanded(value: object) -> Shell:
+    """Quote a value as `quote` does, but let the shell expand a `$NAME` that a word starts with."""
+    if isinstance(value, list | tuple):
+        return Shell(" ".join(map(expanded, value)))
+    if not (found := LEADING_VARIABLE.match(str(value))):
+        return quote(value)
+    rest = str(value)[found.end() :]
+    return Shell(f'"${{{found[1] or found[2]}:?}}"{quote(rest) if rest else ""}')
 
 
 def _is_whole(command: str) -> bool:
@@ -118,7 +129,7 @@ def _engine(beside: Path) -> Any:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    engine.filters["raw"] = Shell
+    engine.filters.update(raw=Shell, expanded=expanded)
     return engine
 
 

@@ -21,7 +21,7 @@ from ..spec.errors import DdpwError
 from ..spec.kinds import KINDS
 from ..spec.platform import Platform
 from .probe import Probe, in_container
-from .scripts import quote, setup_commands
+from .scripts import expanded, quote, setup_commands
 
 COMMON = ("torch", "jax", "tensorflow", "mlx", "lightning", "keras", "transformers", "numpy")
 _TIMEOUT = 120
@@ -81,7 +81,7 @@ def _script(platform: Platform, folder: Path) -> str:
     if platform.interpreter and "PATH" in platform.env:
         lines.append("PATH=$PATH:$ddpw_path")
     python = os.path.expanduser(platform.interpreter or "") or sys.executable
-    lines.append(f"ddpw_python={quote(python)}")
+    lines.append(f"ddpw_python={expanded(python)}")
     if setup and not platform.interpreter:
         lines.append(_ACTIVATED)
     names = quote(list(dict.fromkeys([*platform.frameworks, *COMMON])))
@@ -160,7 +160,7 @@ def _software(kind: str, platform: Platform, wanted: bool) -> dict[str, Any]:
         return dict(zip(("python", "frameworks"), versions(platform), strict=True))
     if not platform.setup and not platform.interpreter:
         return {"python": ".".join(map(str, sys.version_info[:3]))}
-    python = os.path.expanduser(platform.interpreter or "")
+    python = os.path.expandvars(os.path.expanduser(platform.interpreter or ""))
     evident = not KINDS[kind].batch and not platform.setup
     if evident and not shutil.which(python, path=platform.env.get("PATH")):
         raise DdpwError(f"interpreter {platform.interpreter!r} is not a program there")

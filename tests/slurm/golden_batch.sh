@@ -30,18 +30,30 @@ if ! type module >/dev/null 2>&1; then
   done
   PATH=$ddpw_path:$PATH; cd "$ddpw_cwd"
 fi
-ddpw_venv=${VIRTUAL_ENV-} ddpw_conda=${CONDA_PREFIX-}
+ddpw_venv=${VIRTUAL_ENV-} ddpw_conda=${CONDA_PREFIX-} ddpw_first=$(command -v python3)
+
+# Setup sees the CPUs of one rank, as it would if each rank were a Slurm task.
+ddpw_shape=$(declare -p SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE 2>/dev/null)
+if [ -n "${SLURM_CPUS_PER_TASK-}" ]; then
+  ((SLURM_CPUS_PER_TASK /= 4)) || SLURM_CPUS_PER_TASK=1
+  unset SLURM_TRES_PER_TASK
+fi
 
 # Each command is noted first, so that one that fails can be named with its own message.
 printf %s 'module load cuda' >"$ddpw_attempt/setup.line"
 eval 'module load cuda' >"$ddpw_attempt/setup.log" 2>&1 || exit
 cat "$ddpw_attempt/setup.log"
 rm -f "$ddpw_attempt/setup.line"
+unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE
+eval "$ddpw_shape"
 export A='$x y'
 ddpw_python=PYTHON
 # If setup has activated another environment, its Python runs the task.
 if [ "${CONDA_PREFIX:-$ddpw_conda}" != "$ddpw_conda" ]; then ddpw_python=$CONDA_PREFIX/bin/python; fi
 if [ "${VIRTUAL_ENV:-$ddpw_venv}" != "$ddpw_venv" ]; then ddpw_python=$VIRTUAL_ENV/bin/python; fi
+if ddpw_now=$(command -v python3) && [[ $ddpw_now != "$ddpw_first" && ! ${ddpw_now%/*} -ef ${ddpw_python%/*} ]]; then
+  echo "ddpw: setup put $ddpw_now first on PATH, but $ddpw_python runs the task. To change that, set interpreter='python3'."
+fi
 
 # One agent on each node. It starts that node's ranks.
 exec srun --nodes=2 --ntasks=2 --ntasks-per-node=1 --cpus-per-task=32 --kill-on-bad-exit=1 --wait=0 --export=ALL \

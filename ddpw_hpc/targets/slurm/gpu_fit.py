@@ -6,7 +6,6 @@ import dataclasses
 import re
 from typing import Any
 
-from ...spec.checks import option_name
 from ...spec.messages import plural
 from ...spec.platform import Platform, cpus_to_ask, device_type
 from ...spec.site import Site
@@ -63,7 +62,7 @@ def _objection(kind: str, platform: Platform, site: Site) -> str | None:
 
 def _options(platform: Platform, site: Site) -> tuple[dict[str, Any], bool]:
     """Return the `script.options` that decide the fit, and whether `gpu_type` reaches Slurm."""
-    extra = {option_name(k): v for k, v in platform.slurm_additional_parameters.items()}
+    extra = script.additional(platform)
     own = "gpu" in str(extra.get("gres")) or any(name.startswith("gpus") for name in extra)
     typed = not own and platform.gpu_request not in ("none", *site.omit)
     cpus = cpus_to_ask(platform)

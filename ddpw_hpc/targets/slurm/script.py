@@ -32,6 +32,17 @@ def minutes(platform: Platform) -> int | None:
     return math.ceil((platform.timeout_seconds + platform.stop_notice + _MARGIN_SECONDS) / 60)
 
 
+def additional(platform: Platform) -> dict[str, Any]:
+    """Return the user's own sbatch options by long name.
+
+    An amount for each CPU or GPU gives way to a total for the node, because sbatch takes only one.
+    """
+    memory, cpus = platform.mem_per_node, platform.n_cpus_per_node
+    totals = {"mem-per-cpu": memory, "mem-per-gpu": memory, "cpus-per-gpu": cpus}
+    named = {option_name(k): v for k, v in platform.slurm_additional_parameters.items()}
+    return {name: value for name, value in named.items() if totals.get(name) is None}
+
+
 def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict[str, Any]:
     """Return sbatch's options by long name, without those that are left to the site.
 
@@ -43,7 +54,7 @@ def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict
             f"Slurm cannot write logs under {str(launch.path)!r}. Choose a DDPW_HOME with no "
             "backslash or newline in it."
         )
-    extra = {option_name(k): v for k, v in platform.slurm_additional_parameters.items()}
+    extra = additional(platform)
     dependency = ",".join(filter(None, [*after, extra.pop("dependency", None)]))
     chosen = {
         "job-name": manifest.name,

@@ -40,8 +40,8 @@ def sbatch_environment(inherited: Mapping[str, str], chosen: Mapping[str, Any]) 
     ours = {_VARIABLE_OF.get(name, name.upper().replace("-", "_")) for name in chosen}
     if {"gpus-per-node", "gpus", "gres"} & chosen.keys():
         ours |= {"GPUS", "GRES", "GPUS_PER_NODE"}
-    if "mem" in chosen:
-        ours |= {"MEM_PER_CPU", "MEM_PER_GPU"}
+    if {"mem", "mem-per-cpu", "mem-per-gpu"} & chosen.keys():
+        ours |= {"MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU"}
     overriding = {f"SBATCH_{name}" for name in ours | _NEVER_INHERITED}
     gpu_masks = {
         "CUDA_VISIBLE_DEVICES",
