@@ -52,14 +52,16 @@ def import_(
     imported = sbatch.from_sbatch(script)
     fields = to_json(imported.platform if as_json else imported.announced())
     if as_json:
-        output.print_json({"platform": fields, "left_out": imported.left_out})
+        output.print_json(
+            {"platform": fields, "left_out": imported.left_out, "program": imported.program}
+        )
     else:
         logs.show(files.as_toml(save or script.stem, fields).splitlines())
     if save:
         project = files.project_file() or Path(files.PROJECT_FILE)
         path = files.home_file() if in_home else project
         files.save_profile(path, save, fields, replace=force)
-        say(f"saved in {path}. Use it with `ddpw run --profile {save} SCRIPT.py`.")
+        say(f"saved in {path}. Use it with `ddpw run --profile {save} {imported.program}`.")
 
 
 @templates.command("list")

@@ -78,10 +78,12 @@ srun python train.py
 export LATE=1
 """
     platform = imported(tmp_path, text.replace("\n", "\r\n"))
-    assert platform.setup == [
+    assert "source /etc/profile" in platform.setup[0] and "bash_profile" in platform.setup[1]
+    assert platform.setup[2:] == [
         "module purge && module load cuda",
         'ROOT="$HOME/a b"',
         'source "$ROOT/bin/activate"',
+        "for i in 1 2; do\n  export INNER=$i\ndone",
         "export A=1 \\\n  B=2",
     ]
     assert platform.slurm_additional_parameters == {
@@ -94,7 +96,7 @@ export LATE=1
         platform.gpu_type,
         platform.gpu_request,
         platform.mem_per_node,
-    ) == (4, "a100", "gres", None)
+    ) == (1, "a100", "gres", None)
     assert platform.secrets == {"HF_TOKEN": "env://HF_TOKEN"}
     said = capsys.readouterr().err
     for words in (
@@ -103,8 +105,7 @@ export LATE=1
         "--array",
         "UNUSED",
         "sets MASTER_PORT",
-        "INNER",
-        "srun python",
+        "add --procs 4",
         "LATE",
     ):
         assert words in said

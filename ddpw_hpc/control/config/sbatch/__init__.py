@@ -12,7 +12,7 @@ from ....spec.messages import warn
 from ....spec.platform import Platform
 from ....spec.site import SLURM
 from ....store.text import decode
-from . import commands, directives, resources
+from . import commands, directives, ranks, resources, secrets, shell
 
 MAX_BYTES = 10**6
 
@@ -23,6 +23,8 @@ class Imported:
 
     platform: Platform
     left_out: list[str]
+    program: str
+    """The words after the flags of a `ddpw run` that starts the script's program."""
 
     def announced(self) -> Platform:
         """Return the Platform, warning of each note unless the script is being imported again."""
@@ -45,7 +47,7 @@ def from_sbatch(path: str | Path) -> Imported:
         if "\0" in text:
             raise PlatformError("it is not a text file.")
         options, body, notes = directives.read(text)
-        return _convert(options, body, notes)
+        return _convert(options, commands.start_up(text, notes) + body, notes)
     except PlatformError as error:
         raise PlatformError(f"{path}: {error}") from None
 
@@ -59,5 +61,15 @@ def from_simple_slurm(job: Any) -> Imported:
 
 
 def _convert(options: directives.Options, body: str, notes: list[str]) -> Imported:
-    fields = resources.fields(options, notes) | commands.fields(body, notes)
-    return Imported(Platform(target=SLURM, **fields), notes)
+    hidden = secrets.Hidden()
+    if isinstance(exported := options.get("export"), str):
+        options["export"] = hidden.by_name(exported)
+    held = resources.read(options, notes)
+    launch, setup = commands.read(body, held, hidden, notes)
+    fields = held.fields | ranks.fields(held, launch, notes) | (launch.fields if launch else {})
+    setup = [*ranks.script_variables(held, fields, setup), *setup]
+    fields |= {"setup": setup or None, "secrets": hidden.names or None}
+    # A note may quote any line of the script.
+    notes = [hidden.removed(note) for note in notes] + hidden.notes()
+    program = " ".join(map(shell.written, launch.program)) if launch else "SCRIPT.py"
+    return Imported(Platform(target=SLURM, **fields), notes, program)

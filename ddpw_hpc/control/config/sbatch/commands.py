@@ -1,64 +1,139 @@
-"""Picking the commands that prepare the environment out of a batch script."""
+"""Dividing a batch script's commands into its setup, its launch line, and what is left out."""
 
 from __future__ import annotations
 
+import os
 import re
-from typing import Any
 
 from ....spec.environment import RESERVED
 from ....targets.scripts import split_commands
+from . import launch_line, shell
+from .launch import Launch
+from .resources import Allocation
+from .secrets import Hidden
 
-_SETUP = re.compile(
-    r"(module|ml|source|\.|export|unset|ulimit|workon)(\s|$)"
-    r"|(conda|mamba|micromamba|pyenv) (de)?activate"
-    r"|spack (env|load)|eval\s.*(conda|mamba|spack|pyenv|module)"
+_LOGIN = (
+    "source /etc/profile || true\n"
+    "for job_file in ~/.bash_profile ~/.bash_login ~/.profile; do "
+    'if [ -r "$job_file" ]; then source "$job_file" || true; break; fi; done\n'
 )
-_LAUNCH = re.compile(
-    r"(^|&&|;)\s*(\w+=\S*\s+)*(time\s+|exec\s+)?(\S*/)?"
-    r"(srun|mpirun|mpiexec|torchrun|python[\d.]*|accelerate|deepspeed|apptainer|singularity)\s"
-)
-_ASSIGNED = re.compile(r"(?:^|\s)([A-Za-z_]\w*)=(\S*)")
-_ASSIGNMENT = re.compile(r"""([A-Za-z_]\w*)=("[^"]*"|'[^']*'|\$\(.*\)|\S)*\s*(#.*)?""")
-_SECRET = re.compile(r".*(TOKEN|SECRET|PASSWORD|_KEY)(_KEY|_ID)?")
-_RELATIVE_SOURCE = re.compile(r"""(source|\.)\s+["']?[^/~$"'\s]""")
+_STAYS = re.compile(r"""cd\s+["']?(\.|\$\{?(SLURM_SUBMIT_DIR|PWD)\}?)/?["']?""")
+_USES_FOLDER = re.compile(r"""(source|\.|mkdir(\s+-\w+)?)\s+["']?[^/~$"'\s-]|PWD|pwd| run """)
+_UNKNOWN_TO_SETUP = re.compile(r"\$\{?([0-9@*]|BASH_SOURCE|SLURM_ARRAY_\w+|SLURM_TASKS_PER_NODE)")
 
 
-def fields(body: str, notes: list[str]) -> dict[str, Any]:
-    """Return the `setup` and `secrets` fields for a script. Other commands go to `notes`."""
-    commands, unparsed = split_commands(body)
-    launch = next(
-        (i for i, command in enumerate(commands) if _LAUNCH.search(command)), len(commands)
-    )
+def start_up(script: str, notes: list[str]) -> str:
+    """Return the commands that the script's first line has the shell run before all others."""
+    first = script.partition("\n")[0]
+    if first.startswith("#!") and not re.search(r"\b(ba)?sh\b", first):
+        notes.append(f"the script starts with {first}, but its commands are read as bash.")
+    return _LOGIN if re.match(r"#!.*sh\s(.*\s)?(-[a-z]*l[a-z]*|--login)\b", first) else ""
+
+
+def read(
+    body: str, held: Allocation, hidden: Hidden, notes: list[str]
+) -> tuple[Launch | None, list[str]]:
+    """Return the script's launch line and the setup before it. Other commands go to `notes`."""
+    whole, unparsed = split_commands(body)
+    commands = [hidden.by_reference(command) for command in whole]
+    if unparsed:
+        notes.append(f"bash cannot parse this, so it is left out: {hidden.removed(unparsed)[:200]}")
+    launches = _launches(commands, held)
+    if not launches:
+        return None, _setup(commands, set(), "", notes)
+    position, part = max(launches, key=lambda place: (_weight(launches[place]), place))
+    launch, parts = launches[position, part], shell.simple_commands(commands[position])
+    beside = [" ".join(words) for words in parts]
+    in_block = shell.is_block(commands[position])
+    if in_block or re.search(r"[^&]&\s*$", commands[position]):
+        launch.notes.append(
+            "the program is started in a loop, a condition, a function or the background. The "
+            f"profile describes one run of this: {beside[part]}"
+        )
+    earlier = [] if in_block else beside[:part]  # Those in a block may not all run.
+    before = [*commands[:position], *earlier, *launch.setup]
+    others = {commands[at] for (at, _), other in launches.items() if _weight(other)[0]}
+    setup = _setup(before, others, str(launch.fields), notes)
+    after = [*beside[len(earlier) : part], *beside[part + 1 :], *commands[position + 1 :]]
+    notes += [f"left out: {command}" for command in after if not _only_reports(command)]
+    if launch.program[0] == "--" and not launch.in_container:
+        launch.notes.append(
+            f"{launch.program[1]} is not a Python or a launcher that the import knows, so any "
+            "Python and processes that it starts itself are not in the profile."
+        )
+    notes += launch.notes
+    return launch, setup
+
+
+def _launches(commands: list[str], held: Allocation) -> dict[tuple[int, int], Launch]:
+    """Return what each simple command launches, by its command's position and its own in that."""
+    variables, found = shell.Variables(held.variables), {}
+    functions = set(map(shell.function_name, commands))
+    for position, command in enumerate(commands):
+        certain = not shell.is_block(command)
+        for part, words in enumerate(shell.simple_commands(command)):
+            if words[0] not in functions and (launch := launch_line.read(words, variables, held)):
+                found[position, part] = launch
+            variables.learn(words, certain=certain and not (part and command.startswith("[")))
+    return found
+
+
+def _weight(launch: Launch) -> tuple[bool, int, bool]:
+    """Return a key that is highest for the launch that the script is most likely there for."""
+    is_python = "interpreter" in launch.fields
+    return is_python or bool(launch.launchers), launch.nodes * launch.ranks, is_python
+
+
+def _only_reports(command: str) -> bool:
+    parts = shell.simple_commands(command)
+    writes = re.search(r">(?!&|\s*/dev/null)", command)
+    return not writes and all(launch_line.REPORTS.fullmatch(words[0]) for words in parts)
+
+
+def _setup(commands: list[str], launches: set[str], used: str, notes: list[str]) -> list[str]:
+    """Return the commands that make the environment. `used` is more text that needs variables."""
+    preparing = [c for c in commands if c not in launches and _prepares(c)]
+    functions = set(map(shell.function_name, preparing))
     setup: list[str] = []
-    secrets, left_out = (
-        [],
-        [f"bash cannot parse this, so it is left out: {unparsed[:200]}"] * bool(unparsed),
-    )
+    found: list[str] = []
     # Go backwards, so that a command can be kept when a later kept line depends on it.
     for position, command in reversed(list(enumerate(commands))):
-        is_assignment = command.startswith("export") or _ASSIGNMENT.fullmatch(command)
-        assigned = dict(_ASSIGNED.findall(command)) if is_assignment else {}
-        if hidden := [
-            n for n, value in assigned.items() if _SECRET.fullmatch(n) and "$" not in value
-        ]:
-            secrets += hidden
-            left_out.append(
-                f"{hidden[0]} looks like a secret, so its value is left out. Export it "
-                "before you submit."
+        parts, later = shell.simple_commands(command), "\n".join([*setup, used])
+        names = {name for words in parts for name in shell.assigned(words)}
+        is_needed = any(re.search(rf"\b{name}\b", later) for name in names)
+        moves = any(words[0] in ("cd", "pushd") for words in parts)
+        if _STAYS.fullmatch(command) or re.fullmatch(r"(export )?(\w+)=\$\2", command):
+            continue
+        if moves:
+            found.append(
+                "a job starts where it is submitted, so submit from the folder that this leads "
+                f"to: {command}"
             )
-        elif ours := RESERVED & assigned.keys():
-            left_out.append(f"left out, because ddpw sets {min(ours)}: {command}")
-        elif position < launch and (_SETUP.match(command) or _is_needed(command, setup)):
-            setup.insert(0, command)
-        else:
-            left_out.append(f"left out: {command}")
-    notes += reversed(left_out)
-    return {"setup": setup or None, "secrets": secrets or None}
+        if names and names <= RESERVED and len(parts) == 1 and not is_needed:
+            found.append(f"left out, because ddpw sets {min(names)}: {command}")
+        elif command not in launches and (
+            command in preparing
+            or is_needed
+            or any(_is_exported(name, commands[:position]) for name in names)
+            or any(words[0] in functions for words in parts)
+            or (moves and _USES_FOLDER.search(later))
+        ):
+            # A false test is no failure in a script, but it would be one in setup.
+            is_test = re.match(r"(\[|test )", command) and "#" not in command
+            setup.insert(0, f"{command} || true" if is_test else command)
+            if odd := _UNKNOWN_TO_SETUP.search(re.sub("'[^']*'", "", command)):
+                found.append(f"${odd[1]} has another value or none in setup: {command}")
+        elif not moves and not _only_reports(command):
+            found.append(f"left out: {command}")
+    notes += reversed(found)
+    return setup
 
 
-def _is_needed(command: str, later: list[str]) -> bool:
-    """Whether one of the `later` setup lines depends on this `cd` or assignment."""
-    if command.startswith("cd "):
-        return any(_RELATIVE_SOURCE.match(line) for line in later)
-    assignment = _ASSIGNMENT.fullmatch(command)
-    return bool(assignment and any(re.search(rf"\b{assignment[1]}\b", line) for line in later))
+def _prepares(command: str) -> bool:
+    return any(launch_line.SETUP.match(" ".join(words)) for words in shell.simple_commands(command))
+
+
+def _is_exported(name: str, earlier: list[str]) -> bool:
+    """Whether an assignment without `export` reaches the program all the same."""
+    exporting = re.compile(rf"\bexport\b.*\b{name}\b|\bset (-\w*a|-o allexport)")
+    return name in os.environ or name.endswith("PATH") or any(map(exporting.search, earlier))

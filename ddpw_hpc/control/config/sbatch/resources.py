@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from ....spec.checks import OWN_DIRECTIVES
@@ -24,6 +25,25 @@ _LEFT_OUT = OWN_DIRECTIVES | {
     "quiet": "Use verbose=False.",
 }
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What a script's directives ask for."""
+
+    nodes: int
+    tasks: int
+    """The Slurm tasks on each node."""
+    task_cpus: int | None
+    """The CPUs of each task, if the script names a number."""
+    gpus: int
+    """The GPUs on each node."""
+    task_gpus: int
+    """The GPUs that each task sees."""
+    variables: dict[str, str]
+    """The variables in which sbatch tells the script of these numbers."""
+    fields: dict[str, Any]
+    """The Platform fields that do not depend on what the script launches."""
 
 
 class _Reader:
@@ -71,7 +91,8 @@ class _Reader:
                 return name, match[1] or match[3], int(match[2] or 1)
         return None
 
-    def memory(self, cpus: int, gpus: int) -> float | None:
+    def memory(self) -> float | None:
+        """Return the memory of a node. An amount for each CPU or GPU stays an sbatch option."""
         given = [(name, str(self.rest.pop(name))) for name in list(self.rest) if name in _MEMORY]
         if not given:
             return None
@@ -81,7 +102,10 @@ class _Reader:
             gib = parse_gib(f"{text}M" if text.isdecimal() else text)  # A bare number is megabytes.
         except ValueError:
             raise PlatformError(f"--{name} must be a size such as 16G, not {text!r}.") from None
-        return gib * {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": max(gpus, 1)}[name]
+        if name == "mem" or not gib:
+            return gib
+        self.rest[name] = text
+        return None
 
     def minutes(self) -> int | None:
         text = str(self.rest.get("time", "-1"))
@@ -97,12 +121,15 @@ class _Reader:
         return math.ceil(seconds / 60) or None
 
 
-def fields(options: Options, notes: list[str]) -> dict[str, Any]:
-    """Return the Platform fields for sbatch options, noting what is changed or left out."""
+def read(options: Options, notes: list[str]) -> Allocation:
+    """Return what sbatch's options ask for, noting what is changed or left out."""
     reader = _Reader(options, notes)
     nodes, tasks = reader.count("nodes"), reader.count("ntasks")
     each = reader.count("ntasks-per-node") or reader.count("tasks-per-node")
     how, gpu_type, gpus = reader.gpus() or (None, None, 0)
+    named = {"NTASKS_PER_NODE": each}
+    if how and how != "gres":
+        named[how.upper().replace("-", "_")] = gpus
     if nodes is None:
         nodes = math.ceil(tasks / each) if tasks and each else 1
         if (tasks or 1) > 1 and not each:
@@ -114,25 +141,32 @@ def fields(options: Options, notes: list[str]) -> dict[str, Any]:
     per_gpu = reader.count("ntasks-per-gpu")
     if per_gpu and each and not gpus:
         gpus = math.ceil(each / per_gpu)
+    total = tasks or (each and each * nodes)
     each = each or (per_gpu or 0) * gpus or 1
-    gpus *= each if how == "gpus-per-task" else 1
-    per_task, cpus_per_gpu = reader.count("cpus-per-task"), reader.count("cpus-per-gpu")
-    cpus = (cpus_per_gpu or 0) * gpus or each * (per_task or 1)
+    task_gpus, gpus = gpus, gpus * (each if how == "gpus-per-task" else 1)
+    task_cpus = reader.count("cpus-per-task")
+    if cpus_per_gpu := reader.count("cpus-per-gpu"):
+        reader.rest["cpus-per-gpu"] = str(cpus_per_gpu)
+    named |= {"NNODES": nodes, "JOB_NUM_NODES": nodes, "NTASKS": total, "NPROCS": total}
+    named |= {"CPUS_PER_TASK": task_cpus, "GPUS_ON_NODE": gpus}
     found = {
-        "n_nodes": nodes,
         "n_gpus_per_node": gpus or None,
         "gpu_type": gpu_type,
         "gpu_request": how if how in ("gres", "gpus") else None,
-        "n_cpus_per_node": cpus,
-        # One task with several GPUs starts its own ranks, as torchrun does: one for each GPU.
-        "n_procs_per_node": each if each > 1 else None,
-        "mem_per_node": reader.memory(cpus, gpus),
+        "mem_per_node": reader.memory(),
         "timeout_min": reader.minutes(),
     }
+    if re.match("R?B", str(reader.rest.get("signal", "")).upper().rpartition(":")[0]):
+        notes.append(
+            f"--signal={reader.rest['signal']} goes to the batch script, which does not pass it "
+            "on. Drop the B to signal the ranks, or use should_stop() in the program."
+        )
     for option in [option for option in reader.rest if option in _LEFT_OUT]:
         value = reader.rest.pop(option)
         notes.append(
             f"--{option}{'' if value is True else f'={value}'} is left out. {_LEFT_OUT[option]}"
         )
     plain = {field: reader.rest.pop(option, None) or None for option, field in _PLAIN.items()}
-    return plain | found | {"slurm_additional_parameters": reader.rest or None}
+    fields = plain | found | {"slurm_additional_parameters": reader.rest or None}
+    variables = {f"SLURM_{name}": str(count) for name, count in named.items() if count}
+    return Allocation(nodes, each, task_cpus, gpus, task_gpus, variables, fields)
