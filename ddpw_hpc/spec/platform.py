@@ -109,7 +109,10 @@ class Platform:
     secrets: dict[str, str] = _field(checks.secrets, dict)
     """Variables whose values are looked up on the node, never stored, and masked in logs."""
     interpreter: str | None = _field(checks.path)
-    """The Python that runs the task. By default the caller's, or the one that `setup` activates."""
+    """The Python that runs the task. By default the caller's, or the one that `setup` activates.
+
+    A bare name is looked up on PATH, and a leading `$NAME` is expanded, both after `setup`.
+    """
     source: bool | str = _field(checks.source, True)
     """The code to run: a snapshot of the project (True), a folder's copy, or in place (False)."""
     preload: list[str] = _field(checks.modules, list)
@@ -228,7 +231,7 @@ class Platform:
 
     @staticmethod
     def from_sbatch(path: str | Path) -> Platform:
-        """Build a Platform from the directives and setup lines of an sbatch script.
+        """Build a Platform from an sbatch script's directives, setup and launch line.
 
         It warns of whatever it leaves out.
         """

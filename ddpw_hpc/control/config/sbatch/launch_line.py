@@ -49,7 +49,7 @@ SETUP = re.compile(
 """The simple commands that prepare the environment."""
 REPORTS = re.compile(
     r"echo|printf|date|hostname|pwd|which|whoami|env|printenv|nvidia-smi|rocm-smi|lscpu|ls|free"
-    r"|df|true|:|wait|exit|set"
+    r"|df|true|:|wait|exit|set|clear"
 )
 """The programs whose absence a job does not notice."""
 _CHORES = re.compile(
@@ -156,6 +156,8 @@ def _runner(launch: Launch, program: str, words: list[str]) -> list[str]:
         ask = f"{line} bash -c {shlex.quote('export -p')}"
         launch.setup.append(f'job_variables=$({ask}) && eval "$job_variables"')
     launch.leave_out(f"{program} run", flags.joined(passing), "Add those packages to the project.")
+    for folder in (value for name, value in found if name in ("--directory", "--cwd")):
+        launch.notes.append(f"a job starts where it is submitted, so submit from {folder}.")
     if as_module or (rest and rest[0].endswith(".py")):
         return ["python", *["-m"] * bool(as_module), *rest]
     return rest

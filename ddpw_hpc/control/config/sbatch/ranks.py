@@ -47,7 +47,7 @@ def _differences(held: Allocation, launch: Launch, cpus: int) -> list[str]:
             f"the script holds {plural(held.nodes, 'node')} and starts its program on "
             f"{launch.nodes}, so the profile asks for {launch.nodes}."
         )
-    if launch.ranks == 1 and held.gpus > 1:
+    if launch.ranks == 1 and held.gpus > 1 and launch.program[0] != "--":
         found.append(
             f"one process has all {held.gpus} GPUs of a node, as in the script. If the program "
             f"starts a rank for each GPU itself, as Lightning does, add --procs {held.gpus}."
@@ -62,7 +62,7 @@ def _differences(held: Allocation, launch: Launch, cpus: int) -> list[str]:
     if counted != launch.ranks or (told and cpus and told != cpus // launch.ranks):
         found.append(
             "SLURM_NTASKS, SLURM_PROCID and SLURM_CPUS_PER_TASK describe the ranks and their "
-            f"CPUs, not the script's tasks. There, a node has {plural(launch.ranks, 'rank')}"
+            f"CPUs, not the script's tasks. A node has {plural(launch.ranks, 'rank')}"
             + (f" with {plural(max(1, cpus // launch.ranks), 'CPU')} each." if cpus else ".")
         )
     return found
