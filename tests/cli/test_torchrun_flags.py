@@ -109,3 +109,11 @@ def test_ranks_get_the_machines_gpus_unasked_as_under_torchrun(here):
 def test_what_cannot_be_honoured_is_refused_with_what_to_use(here, flags, words):
     assert words in here.run("ddpw", "submit", *flags.split(), "x.py", code=2).stderr
     assert here.jobs() == []
+
+
+def test_in_an_allocation_one_node_is_used_unless_more_are_named(cluster):
+    line = "ddpw run --nproc-per-node cpu --no-python {} sh -c 'echo world $WORLD_SIZE'"
+    both = f"{line.format('')}; {line.format('--nnodes 2 --rdzv-backend c10d')}"
+    cluster.run("sbatch", "--wait", "-N2", "-c2", "-o", "log", "--wrap", both)
+    lines = (cluster.dir / "log").read_text().splitlines()
+    assert [line[-1] for line in lines if "] world" in line] == [*"22", *"4444"]
