@@ -3,11 +3,14 @@
 import shutil
 import sys
 
+import pytest
+
 from .sandbox import REPOSITORY
 
 JOB = "import os, sys, ddpw_hpc; print(sys.prefix, os.environ['A'], ddpw_hpc.context().attempt)"
 
 
+@pytest.mark.slow
 def test_a_copy_installed_from_a_wheel_or_from_git_runs_a_job(here):
     """One environment serves both, since fetching the dependencies is most of the work."""
     checkout, venv = here.root / "checkout", here.root / "venv"

@@ -103,6 +103,7 @@ def test_every_spelling_of_a_time_agrees(days, hours, minutes):
         max_leaves=4,
     ),
 )
+@pytest.mark.slow
 def test_any_value_is_kept_or_refused_clearly(field, value):
     try:
         platform = Platform(**{field: value})

@@ -49,6 +49,7 @@ def test_wrapped_multi_node_trials_and_a_failure_among_them(anywhere):
     assert (first, last) == (4, 12) and "Rank 3" in error and "no data" in error
 
 
+@pytest.mark.slow
 def test_failures_spare_the_other_trials_and_only_they_run_again(anywhere):
     error, kept, after, table = anywhere.python("""
         import ctypes
@@ -173,6 +174,7 @@ def test_empty_endless_and_impossible_sweeps(here):
     assert len(here.jobs()) == 2
 
 
+@pytest.mark.slow
 def test_quiet_trials_leave_one_file_and_each_runs_once(here):
     assert here.python("""
         def trial(x):
@@ -194,6 +196,7 @@ def test_a_terminal_gets_a_progress_bar(here):
     assert "3/3" in shown and shown.count("[red]naps") > 1
 
 
+@pytest.mark.slow
 def test_a_worker_starts_a_trial_only_if_it_is_likely_to_fit(here):
     agents, attempts = zip(
         *here.python("""
@@ -205,6 +208,7 @@ def test_a_worker_starts_a_trial_only_if_it_is_likely_to_fit(here):
     assert len(set(agents)) == 2 and attempts == (0, 0)
 
 
+@pytest.mark.slow
 def test_the_allocations_end_fails_only_a_trial_that_had_it_to_itself(here):
     assert here.python("""
         def trial(x):

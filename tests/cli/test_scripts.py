@@ -22,6 +22,7 @@ def test_an_unmodified_torchrun_script(anywhere):
     assert sorted(lines) == [f"[rank {r}] rank {r} of 4 has gradient 3.0" for r in range(4)]
 
 
+@pytest.mark.slow
 def test_the_environment_has_all_that_torchrun_sets(here):
     here.write("show.py", SHOW)
     here.run("torchrun", "--standalone", "--nproc-per-node=2", "show.py", env={"OUT": "theirs"})

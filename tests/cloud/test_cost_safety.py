@@ -18,6 +18,7 @@ def has_step(cloud, step):
 
 
 @pytest.mark.parametrize("provider", ["runpod", "vastai", "gcp"])
+@pytest.mark.slow
 def test_throttling_errors_and_a_lost_reply_rent_one_box(renter, provider):
     cloud = renter.join(provider, request_timeout=2)
     for step in ("offers", "create", "status", "destroy"):
@@ -27,6 +28,7 @@ def test_throttling_errors_and_a_lost_reply_rent_one_box(renter, provider):
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_an_offer_that_has_gone_or_risen_leads_to_the_next_under_the_cap(renter):
     cloud = renter.join("runpod")
     cheap, dear = (offer["price"] for offer in renter.cloud("offers", "A100:4")[:2])
@@ -38,6 +40,7 @@ def test_an_offer_that_has_gone_or_risen_leads_to_the_next_under_the_cap(renter)
     renter.assert_clean(2)
 
 
+@pytest.mark.slow
 def test_each_refusal_and_a_box_that_never_boots_are_named(renter):
     cloud = renter.join("runpod")
     for fault, cause in {"funds": "funds", "key": "key", "gone": "capacity"}.items():
@@ -50,6 +53,7 @@ def test_each_refusal_and_a_box_that_never_boots_are_named(renter):
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_an_order_in_doubt_is_never_repeated_and_is_found_later(renter):
     cloud = renter.join("runpod")
     cloud.fault("create", "lost"), cloud.fault("list", "500", None)
@@ -61,6 +65,7 @@ def test_an_order_in_doubt_is_never_repeated_and_is_found_later(renter):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_fetches_and_tears_down_while_running_or_ordering(renter, number):
     cloud = renter.join("runpod")
     caller = renter.start()
@@ -74,6 +79,7 @@ def test_a_signal_fetches_and_tears_down_while_running_or_ordering(renter, numbe
     renter.assert_clean(2)
 
 
+@pytest.mark.slow
 def test_exit_cancel_and_an_unwatched_end_tear_down(renter):
     renter.join("runpod")
     job = renter.python(f"""
@@ -91,6 +97,7 @@ def test_exit_cancel_and_an_unwatched_end_tear_down(renter):
     assert renter.kept() == ["kept\n"] * 2 and "caller exited" in renter.ddpw("status", job).stdout
 
 
+@pytest.mark.slow
 def test_after_sigkill_the_next_command_finds_the_leftovers(renter):
     cloud = renter.join("runpod")
     running = renter.start()
@@ -107,6 +114,7 @@ def test_after_sigkill_the_next_command_finds_the_leftovers(renter):
 
 
 @pytest.mark.parametrize("provider", ["runpod", "vastai"])
+@pytest.mark.slow
 def test_the_watchdog_ends_a_box_whose_heartbeat_stops(renter, provider):
     cloud = renter.join(provider)
     caller = renter.start("--set", "provisioning.heartbeat_timeout=15", "--name", "orphan")
@@ -130,6 +138,7 @@ def test_a_box_that_the_provider_loses_fails_its_job(renter):
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_a_detached_job_outlives_its_caller_and_its_box_waits_to_be_fetched(renter):
     cloud = renter.join("runpod")
     flags = ("--gpus", "1", "--detach", "--time", "10m", "--set", QUICK)
@@ -144,6 +153,7 @@ def test_a_detached_job_outlives_its_caller_and_its_box_waits_to_be_fetched(rent
     renter.assert_clean(2)
 
 
+@pytest.mark.slow
 def test_a_budget_stops_the_job_in_time_to_fetch_its_files(renter):
     cloud = renter.join("runpod")
     budget = renter.cloud("offers")[0]["price"] * 80 / 3600
@@ -171,6 +181,7 @@ def test_a_changed_host_key_is_refused_and_a_failing_fetch_says_what_was_lost(re
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_kill_all_goes_on_past_a_refusal_and_spares_strangers(renter):
     runpod, vast = renter.join("runpod"), renter.join("vastai")
     for target in renter.clouds:

@@ -55,6 +55,7 @@ def test_start_waits_and_a_failure_comes_back_from_each_provider(renter, provide
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_cloud_takes_the_cheapest_offer_and_only_when_it_is_named(renter):
     runpod, vast = renter.join("runpod"), renter.join("vastai")
     runpod.reprice(10)
@@ -123,6 +124,7 @@ def test_connect_saves_only_a_reference_that_works(renter):
     assert renter.cloud("offers", "A100") and cloud.key not in config.read_text()
 
 
+@pytest.mark.slow
 def test_a_sweeps_boxes_share_the_cap_and_each_goes_when_it_is_done(renter):
     cloud = renter.join("runpod")
     price = renter.cloud("offers", "A100:1")[0]["price"]
@@ -141,6 +143,7 @@ def test_a_sweeps_boxes_share_the_cap_and_each_goes_when_it_is_done(renter):
     renter.assert_clean(2)
 
 
+@pytest.mark.slow
 def test_several_nodes_stay_inside_one_provider_or_are_refused(renter):
     renter.join("runpod"), renter.join("colab")
     ranks, refusal = renter.python("""
@@ -158,6 +161,7 @@ def test_several_nodes_stay_inside_one_provider_or_are_refused(renter):
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_an_idle_box_serves_the_next_job_and_then_times_out(renter):
     renter.join("runpod")
     first, second = renter.python("""
@@ -171,6 +175,7 @@ def test_an_idle_box_serves_the_next_job_and_then_times_out(renter):
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_a_retry_goes_on_from_its_checkpoints_on_a_new_box(renter):
     renter.join("runpod")
     script = 'cd "$DDPW_CHECKPOINT_DIR"; cat a/b || { mkdir a; echo saved >a/b; exit 3; }'

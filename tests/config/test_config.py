@@ -111,6 +111,7 @@ def test_files_as_people_save_them(here, content):
         ("[targets.slurm]\njob_root = '$NOT_SET/x'", "$NOT_SET is not set"),
     ],
 )
+@pytest.mark.slow
 def test_mistakes_name_their_file_and_line(here, text, words):
     here.write("ddpw.toml", text)
     assert words in here.ddpw("script", "x.py", code=2).stderr

@@ -202,6 +202,7 @@ def test_a_sweep_whose_results_cannot_all_be_loaded(here):
     server.stop()
 
 
+@pytest.mark.slow
 def test_boxes_are_given_back_when_the_server_ends_while_running_or_ordering(renter):
     cloud = renter.join("runpod")
     server = Server(renter)

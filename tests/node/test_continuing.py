@@ -11,6 +11,7 @@ FAIL_UNTIL = (
 )
 
 
+@pytest.mark.slow
 def test_all_ranks_stop_at_the_same_call_without_a_process_group(anywhere):
     job = anywhere.python("""
         def task(global_rank):
@@ -36,6 +37,7 @@ def test_all_ranks_stop_at_the_same_call_without_a_process_group(anywhere):
 @pytest.mark.parametrize(
     "words", [["main.py"], ["--", "sh", "-c", "python main.py; exit $?"]], ids=["script", "command"]
 )
+@pytest.mark.slow
 def test_a_script_saves_and_continues_under_a_local_time_limit(here, words):
     here.script("""
         job = context()
@@ -55,6 +57,7 @@ def test_a_local_limit_ends_the_task(here, limit):
     here.assert_no_survivors()
 
 
+@pytest.mark.slow
 def test_timeout_seconds_counts_from_the_tasks_start(anywhere):
     slow_start = ["--setup", "sleep 4", "--set", "timeout_seconds=3"]
     anywhere.ddpw("run", *slow_start, "--", "true")
@@ -110,6 +113,7 @@ def test_a_dead_attempts_results_are_never_read(here):
     """) == [None, "new"]
 
 
+@pytest.mark.slow
 def test_a_chain_runs_in_order_and_a_failure_cancels_what_follows(anywhere):
     gated = "until [ -e go ]; do sleep 0.1; done; echo first >>order"
     first = anywhere.submit("--", "sh", "-c", gated)
@@ -130,6 +134,7 @@ def test_a_chain_runs_in_order_and_a_failure_cancels_what_follows(anywhere):
     assert not (anywhere.dir / "ran").exists()
 
 
+@pytest.mark.slow
 def test_ddpw_retry_uses_the_snapshot_and_the_checkpoints(anywhere):
     anywhere.script("""
         file = context().checkpoint_dir / "step"

@@ -55,6 +55,7 @@ def test_the_cause_wins_over_its_echoes(anywhere, line, words):
     anywhere.assert_no_survivors()
 
 
+@pytest.mark.slow
 def test_all_nodes_stop_within_ten_seconds_however_stubborn(anywhere):
     anywhere.write("task.py", STUBBORN)
     job = anywhere.submit("--nodes", "2", "--procs", "2", "task.py")
@@ -110,6 +111,7 @@ def test_nothing_survives_a_killed_agent_or_guard(anywhere, generation):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["SIGKILL", "Ctrl-C"])
+@pytest.mark.slow
 def test_a_local_job_ends_with_its_waiting_caller(here, number):
     here.write("task.py", STUBBORN)
     caller = here.popen("ddpw", "run", "--procs", "2", "task.py")

@@ -93,6 +93,7 @@ def test_other_settings_keep_the_fork(here, importers):
     assert importers() == ["agent"]
 
 
+@pytest.mark.slow
 def test_spawn_method_spawn_gets_fresh_interpreters(here, importers):
     run_ranks(here, "import probe", "--set", "preload=probe", "--set", "spawn_method=spawn")
     assert importers() == ["0", "1"]

@@ -36,6 +36,7 @@ def test_hang_timeout_records_the_stacks_and_fails_the_attempt(anywhere):
     anywhere.assert_no_survivors()
 
 
+@pytest.mark.slow
 def test_output_or_a_heartbeat_on_any_node_is_a_sign_of_life(here):
     here.script("""
         for step in range(140):

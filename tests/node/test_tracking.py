@@ -44,6 +44,7 @@ def test_each_job_or_trial_has_its_run_and_the_key_stays_secret(here):
     assert stored and not any(KEY.encode() in path.read_bytes() for path in stored)
 
 
+@pytest.mark.slow
 def test_without_an_entity_the_link_is_the_one_that_the_sdk_printed(here):
     say = "echo View run at https://wandb.ai/me/$WANDB_PROJECT/runs/$WANDB_RUN_ID $WANDB_API_KEY"
     here.env["WANDB_API_KEY"] = KEY

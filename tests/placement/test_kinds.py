@@ -28,6 +28,7 @@ def test_a_kinds_class_has_its_own_version_of_each_method_that_the_kind_promises
         assert written == (set(methods) if is_promised else set())
 
 
+@pytest.mark.slow
 def test_a_job_of_an_unknown_kind_is_named_and_hides_no_other(here):
     good, strange = (here.wait(here.submit("--", "true"))["id"] for _ in range(2))
     folder = here.home / "jobs" / strange

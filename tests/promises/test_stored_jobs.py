@@ -28,6 +28,7 @@ def unpack(sandbox, own_runtime=True):
 
 
 @pytest.mark.parametrize("own_runtime", [True, False], ids=["stored runtime", "today's runtime"])
+@pytest.mark.slow
 def test_stored_payloads_and_failed_trials_run_again(anywhere, own_runtime):
     unpack(anywhere, own_runtime)
     anywhere.write("permit")

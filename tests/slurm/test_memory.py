@@ -100,6 +100,7 @@ def test_the_kill_of_a_loaders_worker_a_pools_worker_or_a_trial_is_named(cluster
     ]
 
 
+@pytest.mark.slow
 def test_memory_that_ranks_share_is_counted_once(anywhere):
     anywhere.write("site/ballast.py", "held = b'x' * (150 << 20)")
     anywhere.write("main.py", "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)")

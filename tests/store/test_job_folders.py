@@ -41,6 +41,7 @@ def test_a_full_disk_is_named_wherever_it_strikes(small_disk, target):
     assert [row["state"] for row in box.json("ls")] == ["failed", "failed"]
 
 
+@pytest.mark.slow
 def test_a_damaged_record_affects_only_its_own_job(here):
     jobs = [here.submit("--name", f"job{n}", "--", "true") for n in range(5)]
     here.ddpw("wait", *jobs)
@@ -59,6 +60,7 @@ def test_a_damaged_record_affects_only_its_own_job(here):
     assert here.jobs() == sorted(folders[:4])
 
 
+@pytest.mark.slow
 def test_clean_shows_first_and_spares_what_is_alive_or_recent(anywhere):
     anywhere.write("old.py")
     old = anywhere.submit("old.py")

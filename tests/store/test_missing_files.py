@@ -53,6 +53,7 @@ def test_none_is_stored_and_a_purged_result_or_log_is_named(here):
     assert here.ddpw("result", none).stdout == "None\n"
 
 
+@pytest.mark.slow
 def test_a_task_in_its_caller_stores_none_and_a_result_outlasts_a_retry(here):
     *nones, lost, kept = here.python("""
         from ddpw_hpc.control import job as handles

@@ -116,6 +116,7 @@ def test_a_named_file_that_is_edited_while_the_task_starts_is_read_as_submitted(
     assert sorted(here.ddpw("logs", "-f", job).stdout.split()) == ["old"] * 3
 
 
+@pytest.mark.slow
 def test_git_finds_the_submitted_commit_and_a_clean_tree(here):
     here.write(".gitignore", "data/\n")
     here.write("data/x.npy")
@@ -156,6 +157,7 @@ def test_secrets_are_there_and_are_never_copied(here):
     assert subprocess.run(["grep", "-rl", "hush-", here.home], capture_output=True).stdout == b""
 
 
+@pytest.mark.slow
 def test_native_writes_can_be_found_at_once_and_are_there_for_the_next_attempt(anywhere):
     anywhere.write("notes.txt", "first\n")
     anywhere.write(
@@ -185,6 +187,7 @@ def test_native_writes_can_be_found_at_once_and_are_there_for_the_next_attempt(a
     assert texts == ["0\n1\n", "weights\n", "first\nmine\n0\n1\n"]
 
 
+@pytest.mark.slow
 def test_a_file_that_changed_after_submission_is_not_overwritten_silently(here):
     here.write("kept.txt", "old")
     here.write("same.txt", "old")
@@ -209,6 +212,7 @@ def test_a_file_that_changed_after_submission_is_not_overwritten_silently(here):
             assert kept.read() == f"my {name}"
 
 
+@pytest.mark.slow
 def test_a_job_reads_what_the_job_before_it_wrote(anywhere):
     for name in ("stats.json", "table.csv", "conf.yaml"):
         anywhere.write(name, "old")
@@ -225,6 +229,7 @@ def test_a_job_reads_what_the_job_before_it_wrote(anywhere):
     assert anywhere.ddpw("logs", "-f", second).stdout == "new new new old\n"
 
 
+@pytest.mark.slow
 def test_trials_and_a_jobs_own_jobs_write_to_the_project(here):
     here.write("table.csv", "")
     here.write("add.py", HERE + "print(sys.argv[1], file=open(HERE / 'table.csv', 'a'))")
@@ -251,6 +256,7 @@ def test_trials_and_a_jobs_own_jobs_write_to_the_project(here):
     eventually((here.dir / "inner.txt").exists)
 
 
+@pytest.mark.slow
 def test_a_package_from_another_checkout_is_pointed_out(here):
     for checkout in (".", "../first"):
         here.write(f"{checkout}/src/pkg/__init__.py")

@@ -30,6 +30,7 @@ def contents(folder):
     return {name for name in names if ".ddpw-listing" not in name and "__pycache__" not in name}
 
 
+@pytest.mark.slow
 def test_a_queued_job_runs_the_code_as_it_was(anywhere):
     anywhere.write("helper.py", "VALUE = 'old'")
     anywhere.write(
@@ -82,6 +83,7 @@ def test_an_ignore_file_saved_on_windows(here, encoding):
     assert contents(view_of(here)) == {"where.py", ".ddpwignore", "a.txt@", "b.txt@"}
 
 
+@pytest.mark.slow
 def test_folders_are_judged_by_what_they_hold_and_the_reason_is_shown(here):
     here.write(".gitignore", "vendor/\nmine/\n*.local\ndata/*\n")
     tracked = ["data/labels.csv", "logs/.gitkeep", "big/README.md"]
@@ -133,6 +135,7 @@ def test_an_ignored_script_is_frozen_all_the_same(here):
     assert contents(view_of(here, "scratch/where.py")) == {"where.py", "big.csv@"}
 
 
+@pytest.mark.slow
 def test_an_unchanged_tree_or_file_is_stored_once(here):
     here.write("where.py", WHERE)
     here.write("other.txt", "one")
@@ -190,6 +193,7 @@ def test_past_the_limits_data_is_linked_and_code_is_refused(here, count, size):
 
 
 @pytest.mark.parametrize("style", ["path file", "import hook"])
+@pytest.mark.slow
 def test_an_editable_install_resolves_to_the_snapshot(here, style):
     here.run("git", "init", "-q")
     here.write("src/mylib/__init__.py")
