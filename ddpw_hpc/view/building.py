@@ -31,12 +31,13 @@ _COPIED_FILES, _COPIED_BYTES = 1000, 20 * 10**6
 
 @dataclass(frozen=True)
 class _Record:
-    """`view.json`: when the job was submitted and when it began, by the file server's clock."""
+    """`view.json`: when the job was submitted, began and got its view, by the server's clock."""
 
     submitted: float
     began: float
-    has_edits: bool
-    """Whether a frozen file was edited in between."""
+    built: float
+    has_edits: bool = False
+    """Whether a frozen file had been edited by then."""
 
 
 def has_view(job: JobFolder) -> bool:
@@ -51,8 +52,9 @@ def base_of(job: JobFolder) -> Path:
 def _view(job: JobFolder, record: _Record) -> View:
     code = job.manifest.code
     assert code.root and code.snapshot
-    times = (record.submitted, record.began)
-    view = View(str(job.path.resolve()), code.root, code.snapshot, *times, not job.manifest.parents)
+    times = (record.submitted, record.began, record.built)
+    view = View(str(job.path.resolve()), code.root, code.snapshot, times)
+    view.is_first = not job.manifest.parents
     # A shell script may prepare files for the Python that it starts, and we cannot see it do so.
     view.is_followed = record.has_edits or job.manifest.kind != "command" or code.runs_python
     return view
@@ -90,13 +92,15 @@ def build(job: JobFolder, attempt: Attempt) -> None:
 
 def _build_first(job: JobFolder, began: float) -> View:
     submitted, (files, _) = os.stat(job.record).st_mtime, listing_of(job)
-    view = _view(job, _Record(submitted, began, has_edits=False))
+    records.make_folder(job.path / notes.FOLDER)
+    records.refresh(job.path / notes.FOLDER)  # This dates it, if an earlier view has left it.
+    times = (submitted, began, os.stat(job.path / notes.FOLDER).st_mtime)
+    view = _view(job, _Record(*times))
     is_wanted = job.manifest.kind == "command" or job.manifest.parents
     edited = [name for name in files if _is_newer(view, name)] if is_wanted else []
     handed_on = {name: f"{view.root}/{name}" for name in _outputs_of_parents(job, edited)}
     _assemble(view, [name for name in files if name not in handed_on], _links(job) | handed_on)
-    records.make_folder(job.path / notes.FOLDER)
-    return _view(job, job.first(RECORD, _Record(submitted, began, bool(edited))))
+    return _view(job, job.first(RECORD, _Record(*times, bool(edited))))
 
 
 def _links(job: JobFolder) -> dict[str, str]:

@@ -13,7 +13,7 @@ import errno
 import json
 import posix
 import stat
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from os.path import basename, dirname
 from shutil import rmtree
@@ -68,12 +68,12 @@ def content_of(path: str) -> bytes | None:
 class View:
     """One job's view. Its times come from the file server, whose clock also dates edits."""
 
-    def __init__(
-        self, job: str, root: str, snapshot: str, submitted: float, began: float, is_first: bool
-    ) -> None:
-        """`is_first` says that the job comes after no other, whose outputs it would need."""
+    def __init__(self, job: str, root: str, snapshot: str, times: Sequence[float]) -> None:
+        """`times` are those of the submission, of the job's start, and of the end of its `setup`."""
         self.job, self.root, self.snapshot = job, root, snapshot
-        self.submitted, self.began, self.is_first = submitted, began, is_first
+        self.submitted, self.began, self.built = times
+        self.is_first = True
+        """Whether the job comes after no other, whose outputs it would need."""
         self.base = base_for(job)
         self.named: dict[str, str] = {}
         """The held files and folders that the command line names, by how it spells them."""
@@ -87,7 +87,7 @@ class View:
 
     @classmethod
     def decode(cls, text: str) -> View:
-        view = cls("", "", "", 0, 0, is_first=True)
+        view = cls("", "", "", (0, 0, 0))
         vars(view).update(json.loads(text))
         return view
 
@@ -232,12 +232,12 @@ class View:
     def note_reading(self, path: str, found: posix.stat_result) -> None:
         """Note it if an original that is being read is newer than the job's submission.
 
-        A change after the job began counts only for a frozen file. Any other may be the job's work.
+        A change after the task began counts only for a frozen file. Any other may be its own work.
         """
         if max(found.st_mtime, found.st_ctime) < self.submitted or not stat.S_ISREG(found.st_mode):
             return
         is_held = self.in_project(path) and self.find(path).is_held and self.is_frozen(path)
-        if self.is_edited(path) if is_held else self.submitted < found.st_mtime < self.began:
+        if self.is_edited(path) if is_held else self.submitted < found.st_mtime < self.built:
             self.note(notes.READ_LIVE, path)
 
     def note_overwriting(self, spot: Spot) -> None:
@@ -245,7 +245,7 @@ class View:
         found = status_of(spot.path)
         if not found or not stat.S_ISREG(found.st_mode) or found.st_mtime <= self.submitted:
             return
-        if found.st_mtime >= self.began and self.has_written(spot.entry):
+        if found.st_mtime >= self.built and self.has_written(spot.entry):
             return
         if not self.has_written(spot.path) and not basename(spot.path).startswith("."):
             self.note(notes.OVERWROTE, spot.path, content_of(spot.path) or b"")

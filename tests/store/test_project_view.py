@@ -126,6 +126,7 @@ def test_git_finds_the_submitted_commit_and_a_clean_tree(here):
         HERE
         + "for words in ('rev-parse HEAD', 'branch --show-current', 'describe --tags --dirty', "
         "'status -s'): subprocess.run(['git', *words.split()], cwd=HERE, check=True)\n"
+        "os.system('git log -1 --format=%H; git rev-parse --show-toplevel')\n"
         "root = next(p for p in HERE.resolve().parents if (p / '.git').exists())\n"
         "print(sorted(os.listdir(root)))",
     )

@@ -10,11 +10,11 @@ from pathlib import Path
 from ...spec.errors import PlatformError
 from ...spec.jobspec import JobSpec
 from ...spec.messages import warn
-from ...store import snapshots, tree
+from ...store import records, snapshots, tree
 from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.schema import Code
-from ...view import file_kinds, paths
+from ...view import building, file_kinds, git_questions, paths
 from . import git_folder, import_scan, repository, selection
 from .project_code import Draft, source_folder
 from .size_limits import TooLargeError
@@ -77,6 +77,9 @@ def freeze(draft: Draft, spec: JobSpec, job: JobFolder, home: Home, *, away: boo
         return dataclasses.replace(code, start_in=start, left_out=_staying(selected, spec))
     if is_plain and head:
         git_folder.write(job.git, head, selected)
+        with records.writing(job.git):
+            base = str(building.base_of(job))
+            git_questions.prepare(job.git, head.index.parent, str(selected.root), base)
         return dataclasses.replace(code, git_folder=str(job.git))
     return dataclasses.replace(code, own_copy=not is_plain)
 

@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 
 from ...store.folder import JobFolder
 from ...store.pickles import REIMPORTED_MAIN
-from ...view import building, imports, named_files, paths
+from ...view import building, git_questions, imports, named_files, paths
 from . import library_folders, startup
 from .import_hooks import when_imported as when_imported
 
@@ -141,6 +141,8 @@ def enter_view(job: JobFolder, words: list[str]) -> list[str]:
         words = [*words[:1], *named_files.with_frozen_files(view, _frozen_names(job), words[1:])]
         os.environ[paths.VARIABLE] = view.encode()
         startup.offer()
+        if repository := job.manifest.code.git_folder:
+            git_questions.offer(view, repository)
         imports.enter(view)
     return words
 
