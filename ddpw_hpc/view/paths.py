@@ -69,7 +69,7 @@ class View:
     """One job's view. Its times come from the file server, whose clock also dates edits."""
 
     def __init__(self, job: str, root: str, snapshot: str, times: Sequence[float]) -> None:
-        """`times` are those of the submission, of the job's start, and of the end of its `setup`."""
+        """`times` are those of the submission, the job's start, and the end of its `setup`."""
         self.job, self.root, self.snapshot = job, root, snapshot
         self.submitted, self.began, self.built = times
         self.is_first = True
