@@ -21,6 +21,7 @@ _PANELS = {
     "Watch them": {
         "ls": "jobs:ls",
         "status": "jobs:status",
+        "diff": "diff:diff",
         "logs": "jobs:logs",
         "top": "top:top",
         "serve": "serve:serve",

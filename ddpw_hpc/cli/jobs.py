@@ -93,7 +93,7 @@ def logs(
     if follow and (as_json or attempt is not None):
         raise typer.BadParameter("--follow goes with neither --json nor --attempt.")
     folder = Home.default().find(key)
-    size = check_rank(folder, rank)
+    size = check_rank(folder, rank, attempt)
     files = LogFiles(folder, rank, tail)
     if folder.manifest.sweep or trial is not None:
         with sitting_out(folder) if follow else nullcontext():

@@ -13,10 +13,14 @@ from ..control.reports import summaries
 from ..control.submit import relaunch
 from ..node.common import stacks
 from ..spec.messages import plural, say
+from ..spec.platform import Platform, given_fields
 from ..spec.units import parse_seconds, show_bytes
 from ..store.home import Home
 from . import output
+from .flags import with_platform
 from .output import AsJson, Key
+
+_NOTHING = ("None", "null")
 
 
 def stack(key: Key, trial: output.TrialIndex = None, as_json: AsJson = False) -> None:
@@ -35,13 +39,25 @@ def stack(key: Key, trial: output.TrialIndex = None, as_json: AsJson = False) ->
         logs.show([stacks.render(nodes)])
 
 
-def retry(key: Key, as_json: AsJson = False) -> None:
-    """Run a finished job again, from its snapshot and checkpoints.
+@with_platform
+def retry(
+    context: typer.Context,
+    key: Key,
+    platform: Platform,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Run today's code instead of the job's snapshot.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a finished job again from its checkpoints, with other resources if you give any.
 
     It keeps its id. Of a sweep, only the trials that did not complete run again.
     """
     job = Home.default().find(key)
-    relaunch.relaunch(job)
+    # A Platform forgets a field that is None, and here that means to unset it.
+    pairs = (text.partition("=") for text in context.params.get("set") or ())
+    unset = [n.replace("-", "_") for n, _, text in pairs if "." not in n and text in _NOTHING]
+    relaunch.relaunch(job, given_fields(platform) | dict.fromkeys(unset), refresh=refresh)
     if as_json:
         output.print_json(summaries.summary(job))
     else:

@@ -90,6 +90,17 @@ class Job(Stored):
         """
         return wait(self._folder, timeout).state
 
+    def retry(self, *, refresh: bool = False, **changes: Any) -> Job:
+        """Run a job that has ended again, from its checkpoints, and return it.
+
+        `changes` are Platform fields, such as `mem_per_node=64`, and hold for later retries too.
+        With `refresh`, the job runs today's code instead of its snapshot.
+        """
+        from .submit import relaunch  # Watching a job needs none of this.
+
+        relaunch.relaunch(self._folder, changes, refresh=refresh)
+        return self
+
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the job, and return rank 0's value. Raise RemoteError unless it completes."""
         return self._values(timeout, of_all=False)[0]
@@ -111,7 +122,7 @@ class Job(Stored):
 
         The default `attempt` is the latest.
         """
-        size, files = check_rank(self._folder, rank), LogFiles(self._folder, rank)
+        size, files = check_rank(self._folder, rank, attempt), LogFiles(self._folder, rank)
         return logs.text(files.of_attempt(attempt_of(self._folder, attempt)), size, rank)
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:

@@ -20,7 +20,7 @@ from .monitor import status, sweep_progress, visibility
 from .monitor.patience import left_of, sitting_out
 from .monitor.wait import polls, wait
 from .reports import explanation
-from .submit import relaunch
+from .submit import relaunch, revisions
 from .trial import Trial, end_of
 
 
@@ -122,10 +122,14 @@ class Sweep(Stored):
             waiting &= still_open
             yield from sorted(ended, key=lambda trial: getattr(end_of(trial), "time", 0))
 
-    def retry_failed(self) -> Sweep:
-        """Wait for the sweep, rerun the trials that did not complete, and return this sweep."""
+    def retry_failed(self, *, refresh: bool = False, **changes: Any) -> Sweep:
+        """Wait for the sweep, rerun the trials that did not complete, and return this sweep.
+
+        `changes` and `refresh` are as for `Job.retry`.
+        """
+        revisions.platform_with(self._folder, changes)  # A mistake must not show after the wait.
         if attend(self._folder).reason != "completed":
-            relaunch.relaunch(self._folder)
+            relaunch.relaunch(self._folder, changes, refresh=refresh)
         return self
 
     def table(self) -> list[dict[str, Any]]:

@@ -12,6 +12,7 @@ from ..control.reports import explanation, summaries
 from ..control.submit import relaunch
 from ..control.sweep import Sweep
 from ..control.trial import end_of, stage_of
+from ..machine import redaction
 from ..node.common import stacks as node_stacks
 from ..spec.messages import ranges
 from ..store.folder import JobFolder
@@ -29,7 +30,7 @@ def _of_job(job: JobFolder) -> dict[str, Any]:
     is_whole = bool(manifest.sweep) and found["reason"] == "completed"
     return found | {
         "explanation": _ELSEWHERE.sub("", found["explanation"]),
-        "command": shlex.join(manifest.argv),
+        "command": shlex.join(redaction.in_words(manifest.argv)),
         "cwd": manifest.cwd,
         "gpus": job.platform.n_nodes * job.platform.n_gpus_per_node,
         "is_rented": job.kind.rented,

@@ -42,6 +42,7 @@ OWN_VARIABLES = frozenset(
         "DDPW_TRIAL",
         "DDPW_BOARD",
         "DDPW_VIEW",
+        "DDPW_VIEW_BASE",
         "DDPW_SHIELD",
         "DDPW_THREADS",
         "DDPW_REACHED_AT",

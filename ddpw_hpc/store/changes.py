@@ -11,6 +11,7 @@ from typing import Any
 
 from . import metrics
 from .folder import JobFolder
+from .history import SOFTWARE
 from .outages import patiently
 from .records import refresh
 
@@ -121,6 +122,8 @@ class Changes:
         if worker := re.fullmatch(r"worker-(\d+)(\.log)?", own):
             number = self._part.index * _WORKERS_TO_A_HOST + int(worker[1])
             return "/".join([top, f"worker-{number}{worker[2] or ''}", *rest])
+        if own == SOFTWARE and self._part.index == 0:
+            return name
         return f"{top}/batch-{self._part.index}.log" if own == "batch.log" else None
 
     def _file(self, entry: os.DirEntry[str], name: str, wanted: frozenset[str]) -> Iterator[Piece]:

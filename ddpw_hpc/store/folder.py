@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import copy
+import dataclasses
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
-from ..spec.errors import PlatformError, StoreError
+from ..spec.errors import StoreError
 from ..spec.kinds import Kind, kind_of
 from ..spec.platform import Platform
 from . import records
+from .manifests import InForce, interpreting, with_fields
 from .outages import patiently
+from .record_folder import Folder as Folder
+from .record_folder import numbered as numbered
 from .schema import (
     Arrival,
     Begin,
     Count,
     Done,
-    End,
     Failure,
     Handle,
     Held,
@@ -34,9 +33,6 @@ from .schema import (
     Usage,
 )
 
-R = TypeVar("R")
-_LONGEST_CACHING = 70.0
-F = TypeVar("F", bound="Folder")
 RUNTIME_ENTRY = "ddpw_node.py"
 """The file in a job's runtime that a node's interpreter runs."""
 PACKAGE = Path(__file__).parent.parent
@@ -45,63 +41,8 @@ OWN_FRAMES = (f"{PACKAGE}/", "<frozen ")
 """The file name prefixes of the frames that tracebacks omit: ours and the import system's."""
 
 
-def numbered(names: list[str], prefix: str, suffix: str = "") -> list[int]:
-    """Return, in order, the number N of each name of the form `{prefix}-N{suffix}`."""
-    ours = (name for name in names if name.startswith(f"{prefix}-") and name.endswith(suffix))
-    numbers = (name[len(prefix) + 1 : len(name) - len(suffix)] for name in ours)
-    return sorted(int(number) for number in numbers if number.isdecimal())
-
-
 class LaunchExistsError(StoreError):
     """Another caller has added the same launch first."""
-
-
-@dataclass(frozen=True)
-class Folder:
-    """A folder that holds records."""
-
-    path: Path
-
-    def names(self, *, fresh: bool = False) -> list[str]:
-        kept: list[str] | None = vars(self).get("_names")
-        return records.names_in(self.path, fresh=fresh) if kept is None else kept
-
-    def listed(self: F, *, fresh: bool = False) -> F:
-        """List the folder now, and return a copy of it that answers from that one listing.
-
-        Use the copy for one look only, because it never sees a file that appears later.
-        """
-        view = copy.copy(self)
-        vars(view)["_names"] = records.names_in(self.path, fresh=fresh)
-        return view
-
-    def read(self, name: str, kind: type[R]) -> R | None:
-        return records.read(self.path / name, kind) if name in self.names() else None
-
-    def by_node(self, prefix: str, kind: type[R]) -> dict[int, R]:
-        """Return the records named `{prefix}-N.json`, by node number N."""
-        nodes = numbered(self.names(), prefix, ".json")
-        found = {node: records.read(self.path / f"{prefix}-{node}.json", kind) for node in nodes}
-        return {node: record for node, record in found.items() if record is not None}
-
-    def end(self) -> End | None:
-        return self.read("end.json", End)
-
-    def conclude(self, end: End, *, durable: bool = True) -> End:
-        """Record the end, unless one is recorded already, and return the one that stands."""
-        return self.first("end.json", end, durable=durable)
-
-    def first(self, name: str, record: R, *, durable: bool = False) -> R:
-        """Write a record unless another writer was first, and return the one that stands."""
-        if records.write_once(self.path / name, record, durable=durable):
-            return record
-        start = time.monotonic()
-        while (waited := time.monotonic() - start) < _LONGEST_CACHING:
-            if standing := records.read(self.path / name, type(record)):
-                return standing
-            records.refresh(self.path)
-            time.sleep(min(waited / 4, 1))
-        raise StoreError(f"{self.path / name} exists, but its file system does not show it here.")
 
 
 @dataclass(frozen=True)
@@ -237,6 +178,11 @@ class Launch(Run):
             raise StoreError(f"The job folder {self.path} is damaged: submission.json is missing.")
         return record
 
+    @property
+    def manifest(self) -> Manifest:
+        """The manifest that this launch runs under, whatever later ones have changed."""
+        return (self.number and self.submission.manifest) or self.job.original
+
     def worker(self, number: int | str) -> Worker:
         return Worker(self.path / f"worker-{number}")
 
@@ -283,7 +229,7 @@ class JobFolder(Folder):
 
     @property
     def record(self) -> Path:
-        """The file that holds the manifest."""
+        """The file that holds the manifest of the first launch."""
         return self.path / "job.json"
 
     @property
@@ -302,40 +248,55 @@ class JobFolder(Folder):
     @property
     def work(self) -> Path:
         """The job's own copy of the snapshot, where it has one."""
-        return self.path / "work"
+        return self.path / self.manifest.code_folder / "work"
 
-    @cached_property
+    @property
+    def frozen_mark(self) -> Path:
+        """A file whose date says when the code was frozen, by the file server's clock."""
+        folder = self.manifest.code_folder
+        return self.path / folder / "frozen" if folder else self.record
+
+    @property
+    def _in_force(self) -> InForce:
+        if "_known" not in vars(self):
+            self.launches()
+        known: InForce = vars(self)["_known"]
+        return known
+
+    @property
+    def original(self) -> Manifest:
+        """The manifest as it was submitted."""
+        return self._in_force.original
+
+    @property
     def manifest(self) -> Manifest:
-        record = records.read(self.record, Manifest)
-        if record is None:
-            raise StoreError(f"{self.path} is not a job folder: job.json is missing.")
-        return record
+        """The manifest of the latest launch that this object has seen."""
+        return self._in_force.manifest
 
-    @cached_property
+    @property
     def platform(self) -> Platform:
-        with self._interpreting():
-            return Platform(**self.manifest.platform)
+        return self._in_force.platform
+
+    def under(self, manifest: Manifest) -> JobFolder:
+        """Return this job as it is under another manifest."""
+        return _pinned(InForce(self.path, 0, is_pinned=True, given=manifest))
 
     @cached_property
     def kind(self) -> Kind:
         """The kind of the target that the job was submitted to."""
-        with self._interpreting():
+        with interpreting(self.path):
             return kind_of(self.platform.target, self.manifest.site)
-
-    @contextmanager
-    def _interpreting(self) -> Iterator[None]:
-        """Report a value that is refused as damage to the manifest, not as the user's mistake."""
-        try:
-            yield
-        except PlatformError as error:
-            raise StoreError(
-                f"The record {self.path / 'job.json'} is damaged or from a newer release: {error}"
-            ) from None
 
     def places(self) -> list[Place]:
         """Return the places of a job that is away. There are none until a target takes it."""
         record = self.read("places.json", Places)
-        return record.places if record else []
+        if not record or not self.manifest.changed or self.kind.rented:
+            return record.places if record else []  # Each launch rents places of its own.
+        own, names = self.manifest.platform, self.manifest.changed
+        return [
+            dataclasses.replace(place, platform=with_fields(place.platform, own, names))
+            for place in record.places
+        ]
 
     @property
     def where(self) -> str:
@@ -350,11 +311,21 @@ class JobFolder(Folder):
         return Launch(self.path / f"launch-{number}", self, number)
 
     def launches(self) -> list[Launch]:
-        return [self.launch(number) for number in numbered(self.names(), "launch")]
+        return self._launches_among(self.names())
 
     def fresh_launches(self) -> list[Launch]:
         """Return the launches, including one that another host has added a moment ago."""
-        return [self.launch(number) for number in numbered(self.names(fresh=True), "launch")]
+        return self._launches_among(self.names(fresh=True))
+
+    def _launches_among(self, names: list[str]) -> list[Launch]:
+        numbers = numbered(names, "launch")
+        self._note_latest(max(numbers, default=0))
+        return [self.launch(number) for number in numbers]
+
+    def _note_latest(self, number: int) -> None:
+        known: InForce | None = vars(self).get("_known")
+        if known is None or (known.launch != number and not known.is_pinned):
+            vars(self)["_known"] = InForce(self.path, number)
 
     def current(self) -> Launch:
         """Return the latest launch."""
@@ -371,8 +342,14 @@ class JobFolder(Folder):
         return any(next(launch.each_latest_attempt(), None) for launch in self.launches())
 
     def add_launch(self, number: int, submission: Submission) -> Launch:
-        """Create a launch atomically. Raise LaunchExistsError if another caller has its number."""
+        """Create a launch atomically. Raise LaunchExistsError if another caller has its number.
+
+        Unless it brings a manifest of its own, it keeps the changes of the launch before it.
+        """
         launch = self.launch(number)
+        before = self.launch(number - 1).read("submission.json", Submission) if number else None
+        if before and not submission.manifest:
+            submission = dataclasses.replace(submission, manifest=before.manifest)
         draft = records.temporary_name(launch.path)
         with records.writing(launch.path):
             patiently(lambda: draft.mkdir(exist_ok=True), draft)
@@ -389,9 +366,18 @@ class JobFolder(Folder):
                     raise LaunchExistsError(
                         f"Job {self.id} has been retried already, by another caller."
                     ) from None
+        self._note_latest(number)
         return launch
 
 
+def _pinned(known: InForce) -> JobFolder:
+    job = JobFolder(known.path)
+    vars(job)["_known"] = known
+    return job
+
+
 def launch_at(path: str | Path) -> Launch:
+    """Return the launch at `path`. Its job keeps that launch's manifest, even after a retry."""
     path = Path(path)
-    return JobFolder(path.parent).launch(int(path.name.removeprefix("launch-")))
+    number = int(path.name.removeprefix("launch-"))
+    return _pinned(InForce(path.parent, number, is_pinned=True)).launch(number)

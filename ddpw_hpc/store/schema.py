@@ -141,6 +141,14 @@ class Manifest:
 
     An older job's runtime stores nothing for None.
     """
+    is_delivered: bool = False
+    """Whether the job came over SSH, so that its project is on another machine."""
+    revision: str = ""
+    """A random name for the retry that made this manifest. It is empty in the first one."""
+    changed: list[str] = field(default_factory=list)
+    """The Platform fields that retries have changed so far."""
+    code_folder: str = ""
+    """After a refresh: the subfolder of the job that holds what belongs to the new code."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +171,8 @@ class Submission:
     """Whether the job ends with its caller."""
     slot: int = 0
     """Which share of the GPUs the job gets, among local jobs that an Executor runs at once."""
+    manifest: Manifest | None = field(default=None, metadata={"record": Manifest})
+    """What takes the place of `job.json`, if this or an earlier retry has changed the job."""
 
 
 @dataclass(frozen=True)

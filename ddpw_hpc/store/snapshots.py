@@ -49,6 +49,11 @@ def _name_of(text: bytes) -> str:
     return hashlib.sha256(text).hexdigest()[:16]
 
 
+def name_of(listing: Mapping[str, str], links: Mapping[str, str]) -> str:
+    """Return the name that a snapshot of these objects and links has in any store."""
+    return _name_of(_text(listing, links))
+
+
 def publish(home: Home, area: str, listing: Mapping[str, str], links: Mapping[str, str]) -> Path:
     """Return the folder that holds these objects and symbolic links, building it if necessary."""
     text = _text(listing, links)

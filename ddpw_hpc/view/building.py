@@ -91,7 +91,7 @@ def build(job: JobFolder, attempt: Attempt) -> None:
 
 
 def _build_first(job: JobFolder, began: float) -> View:
-    submitted, (files, _) = os.stat(job.record).st_mtime, listing_of(job)
+    submitted, (files, _) = os.stat(job.frozen_mark).st_mtime, listing_of(job)
     records.make_folder(job.path / notes.FOLDER)
     records.refresh(job.path / notes.FOLDER)  # This dates it, if an earlier view has left it.
     times = (submitted, began, os.stat(job.path / notes.FOLDER).st_mtime)

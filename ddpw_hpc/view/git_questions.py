@@ -22,8 +22,8 @@ case "$*" in
 rev-parse* | rev-list* | describe* | log* | show* | status* | diff* | name-rev* | branch | \\
   "branch --show-current" | "symbolic-ref HEAD" | "symbolic-ref --short HEAD")
   if [ "$(git rev-parse --show-toplevel 2>/dev/null)" = {root} ]; then
-    inside={base}$(pwd -P)
-    [ "$(cd "$inside" 2>/dev/null && pwd -P)" = "$inside" ] || inside={base}{root}
+    inside=$DDPW_VIEW_BASE$(pwd -P)
+    [ "$(cd "$inside" 2>/dev/null && pwd -P)" = "$inside" ] || inside=$DDPW_VIEW_BASE{root}
     cd "$inside"
   fi
   ;;
@@ -32,11 +32,11 @@ exec git "$@"
 """
 
 
-def prepare(repository: Path, original: Path, root: str, base: str) -> None:
+def prepare(repository: Path, original: Path, root: str) -> None:
     """Write the script into a job's repository, with a link to the `original` one."""
     (repository / "original").symlink_to(original)
     (folder := repository / "bin").mkdir()
-    text = _SCRIPT.format(own=quote(str(folder)), root=quote(root), base=quote(base))
+    text = _SCRIPT.format(own=quote(str(folder)), root=quote(root))
     (folder / "git").write_bytes(os.fsencode(text))
     (folder / "git").chmod(0o755)
 
@@ -45,4 +45,5 @@ def offer(view: View, repository: str) -> None:
     """Put the script first on PATH if the project's HEAD has moved since the submission."""
     found = (status_of(f"{repository}/original/{name}") for name in ("logs/HEAD", "HEAD"))
     if view.is_followed and any(one and one.st_mtime > view.submitted for one in found):
+        os.environ["DDPW_VIEW_BASE"] = view.base
         os.environ["PATH"] = os.pathsep.join([f"{repository}/bin", *os.get_exec_path()])

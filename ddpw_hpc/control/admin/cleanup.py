@@ -17,6 +17,7 @@ from ...store.folder import JobFolder
 from ...store.home import Home, erase, set_aside
 from ...store.outages import OutageError, patiently
 from ...store.records import refresh
+from ...store.schema import Manifest
 from ...targets import target_of
 from ...view import building, strays
 from ..monitor.status import status
@@ -140,11 +141,18 @@ def _awaited(staying: list[JobFolder], others: list[JobFolder]) -> set[str]:
     return awaited
 
 
+def _manifests(job: JobFolder) -> list[Manifest]:
+    """Return the manifests of all of a job's launches, each of which may have its own snapshot."""
+    changed = job.launches() if job.manifest.revision else []
+    return [job.manifest, *(launch.manifest for launch in changed)]
+
+
 def _plan_snapshots(home: Home, kept: list[JobFolder], result: Plan) -> None:
     used = {
         Path(path or "").name
         for job in kept
-        for path in (job.manifest.code.snapshot, job.manifest.runtime)
+        for manifest in _manifests(job)
+        for path in (manifest.code.snapshot, manifest.runtime)
     }
     for name in set(records.names_in(home.path / "views")) - result.launches.keys():
         if not name.startswith(".") and not home.job(name.partition(".")[0]).path.exists():

@@ -14,7 +14,7 @@ from ...store import records, snapshots, tree
 from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.schema import Code
-from ...view import building, file_kinds, git_questions, paths
+from ...view import file_kinds, git_questions, paths
 from . import git_folder, import_scan, repository, selection
 from .project_code import Draft, source_folder
 from .size_limits import TooLargeError
@@ -57,13 +57,20 @@ def select(draft: Draft, spec: JobSpec, home: Home, *, away: bool) -> tree.Tree 
         return None
 
 
-def freeze(draft: Draft, spec: JobSpec, job: JobFolder, home: Home, *, away: bool) -> Code:
-    """Make the snapshot for a job, and return the job's Code."""
+def freeze(
+    draft: Draft, spec: JobSpec, job: JobFolder, home: Home, *, away: bool
+) -> tuple[Code, tree.Tree | None]:
+    """Make the snapshot for a job. Return the job's Code, and the Tree if the snapshot is new."""
+    if spec.platform.source is True and not away and (shared := _of_outer_job(draft)):
+        return shared, None
+    selected = select(draft, spec, home, away=away)
+    return _store(draft, selected, spec, job, home, away) if selected else draft.code, selected
+
+
+def _store(
+    draft: Draft, selected: tree.Tree, spec: JobSpec, job: JobFolder, home: Home, away: bool
+) -> Code:
     is_plain = spec.platform.source is True and not away
-    if is_plain and (shared := _of_outer_job(draft)):
-        return shared
-    if not (selected := select(draft, spec, home, away=away)):
-        return draft.code
     head = repository.head(selected.root)
     code = dataclasses.replace(
         draft.code,
@@ -78,8 +85,7 @@ def freeze(draft: Draft, spec: JobSpec, job: JobFolder, home: Home, *, away: boo
     if is_plain and head:
         git_folder.write(job.git, head, selected)
         with records.writing(job.git):
-            base = str(building.base_of(job))
-            git_questions.prepare(job.git, head.index.parent, str(selected.root), base)
+            git_questions.prepare(job.git, head.index.parent, str(selected.root))
         return dataclasses.replace(code, git_folder=str(job.git))
     return dataclasses.replace(code, own_copy=not is_plain)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from ...machine import secrets
 from ...machine.secret_forms import SHORTEST_PART, as_stored
 from ...spec.errors import DdpwError, PlatformError
+from ...store import records
 from ...store.folder import JobFolder
 
 
@@ -32,7 +33,11 @@ def check_secrets(job: JobFolder) -> None:
 def holds_text(job: JobFolder, text: str) -> bool:
     """Whether a file at the top of the job's folder contains `text`. Short texts never count."""
     forms = as_stored(text)
-    for path in job.path.iterdir() if min(map(len, forms)) >= SHORTEST_PART else ():
+    if min(map(len, forms)) < SHORTEST_PART:
+        return False
+    if job.manifest.revision and any(form in records.encode(job.manifest) for form in forms):
+        return True  # A retry's manifest lies in its launch.
+    for path in job.path.iterdir():
         with (
             suppress(OSError, ValueError),
             open(path, "rb") as file,

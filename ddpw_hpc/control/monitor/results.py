@@ -126,8 +126,14 @@ def results_of(job: JobFolder, ranks: Iterable[int], end: End) -> list[Any]:
     return [read(job, attempt.result(rank), end) for rank in ranks]
 
 
-def check_rank(job: JobFolder, rank: int | None) -> int:
-    """Refuse a rank that the job does not have, and return the world size."""
+def check_rank(job: JobFolder, rank: int | None, attempt: int | None = None) -> int:
+    """Refuse a rank that the job does not have, and return the world size.
+
+    With `attempt`, the size is the one of that attempt, because a retry may have changed it.
+    """
+    if attempt is not None and job.manifest.revision:
+        owners = (one for one in job.launches() if one.attempt(attempt) in one.attempts())
+        job = job.under(next(owners, job.current()).manifest)
     size = job.platform.world_size
     if rank is not None and rank not in range(size):
         raise DdpwError(f"Job {job.id} has no rank {rank!r}: its ranks go from 0 to {size - 1}.")

@@ -18,7 +18,7 @@ from ...store.schema import End, Failure, Usage
 from ...store.trials import Trials
 from ...targets.protocol import Report
 from ..monitor import metrics, sweep_progress, wandb_link
-from . import file_remarks
+from . import file_remarks, provenance
 
 _VERBS = {
     State.COMPLETED: "completed",
@@ -61,6 +61,7 @@ def explain(job: JobFolder, report: Report) -> str:
     if attempts and (logged := metrics.of(job)):
         parts += ["Metrics:", *metrics.lines(logged)]
     parts += filter(None, [wandb_link.line(job)])
+    parts += provenance.lines(job)
     for attempt in earlier[-10:]:
         end = attempt.end()
         remarks = verdict.remarks(end, attempt.done().values())
@@ -75,9 +76,8 @@ def _trials(job: JobFolder, *, ended: bool) -> Iterator[str]:
     for index, record in itertools.islice(failed, 10):
         assert record
         failure = record.end and record.end.failure
-        advice = (
-            _advice(job.platform, failure, None) if failure and failure.kind == "memory" else ""
-        )
+        is_limit = failure and failure.kind in ("memory", "timeout")
+        advice = _advice(job, failure, None) if failure and is_limit else ""
         yield " ".join(filter(None, [f"Trial {index}: {_one_line(record.end)}", advice]))
     for index, remarks in itertools.islice(trials.remarks(), 10):
         yield " ".join([f"Trial {index}:", *remarks])
@@ -122,7 +122,7 @@ def ending(job: JobFolder, end: End, attempt: Attempt | None = None) -> str:
     """Describe an end, as the rest of a sentence that starts with the job's name, plus details."""
     text = _VERBS.get(end.state, "failed") + "."
     if failure := end.failure:
-        advice = _advice(job.platform, failure, attempt or job.current().last_attempt())
+        advice = _advice(job, failure, attempt or job.current().last_attempt())
         said_twice = failure.message == f"The job {text}"
         lines = [
             text if said_twice else f"{text} {failure.message}",
@@ -140,7 +140,40 @@ def _peak(attempt: Attempt | None) -> int:
     )
 
 
-def _advice(platform: Platform, failure: Failure, attempt: Attempt | None) -> str:
+def _retry_with(job: JobFolder, flags: str) -> str:
+    return "" if job.manifest.in_process else f" To retry with that: `ddpw retry {job.id} {flags}`"
+
+
+def _more_time(job: JobFolder, failure: Failure, attempt: Attempt | None) -> str:
+    """Return the advice for a time limit, with a command that doubles the limit."""
+    platform, begin = job.platform, attempt and attempt.begin()
+    granted = (begin.deadline - begin.time) / 60 if begin and begin.deadline else 0
+    flags = []
+    if is_tasks := bool(platform.timeout_seconds and "timeout_seconds" in failure.message):
+        seconds = math.ceil(2 * (platform.timeout_seconds or 0))
+        flags.append(f"--set timeout_seconds={seconds}")
+    minutes = platform.timeout_min or round(granted)
+    if minutes and (not is_tasks or seconds > 60 * minutes):
+        more = math.ceil(120 * minutes)
+        flags.append(f"--time {more}s" if more % 60 else f"--time {more // 60}m")
+    advice = "Save and call context().requeue() when should_stop() is true, or raise the limit."
+    return advice + (_retry_with(job, " ".join(flags)) if flags else "")
+
+
+def _more_rent(job: JobFolder) -> str:
+    """Return the command that doubles each limit that may have ended a job's lease."""
+    own = job.platform
+    flags = [
+        *[f"--time {math.ceil(2 * (own.timeout_min or 0))}m"] * bool(own.timeout_min),
+        *[f"--budget {2 * (own.budget or 0):g}"] * bool(own.budget),
+    ]
+    if own.timeout_seconds:
+        flags.append(f"--set timeout_seconds={math.ceil(2 * own.timeout_seconds)}")
+    return f"Try twice as much.{_retry_with(job, ' '.join(flags))}" if flags else ""
+
+
+def _advice(job: JobFolder, failure: Failure, attempt: Attempt | None) -> str:
+    platform = job.platform
     if failure.kind == "memory":
         asked = (platform.mem_per_node or 0) * GIB
         in_cgroup = (failure.memory_limit or 0, failure.memory_limit or asked)
@@ -150,7 +183,7 @@ def _advice(platform: Platform, failure: Failure, attempt: Attempt | None) -> st
         more = math.ceil(2 * max(peak, limit, 1) / GIB)
         return (
             f"It had reached {show_bytes(peak)} on a node, against {against}. Try "
-            f"mem_per_node={more}."
+            f"mem_per_node={more}.{_retry_with(job, f'--mem {more}G')}"
         )
     if _CUDA_MEMORY.search(failure.message) or _CUDA_MEMORY.search(failure.traceback[-1500:]):
         return (
@@ -158,7 +191,9 @@ def _advice(platform: Platform, failure: Failure, attempt: Attempt | None) -> st
             "mixed precision, activation checkpointing, or a gpu_type with more memory."
         )
     if failure.kind == "timeout":
-        return "Raise the limit, or save and call context().requeue() when should_stop() is true."
+        return _more_time(job, failure, attempt)
+    if failure.kind == "lease":
+        return _more_rent(job)
     if failure.kind == "signal" and failure.exit_code == 137 and (peak := _peak(attempt)):
         return f"The node's processes held {show_bytes(peak)} at their peak."
     return ""

@@ -40,9 +40,11 @@ class _Span:
 
 
 def _spans(job: JobFolder, *, is_running: bool) -> Iterator[_Span]:
-    gpus, current = job.platform.n_nodes * job.platform.n_gpus_per_node, job.current()
-    for launch in job.launches() if gpus else ():
-        if not (handle := launch.handle()) or not handle.slurm_id:
+    current = job.current()
+    for launch in job.launches():
+        platform = job.under(launch.manifest).platform if job.manifest.revision else job.platform
+        gpus = platform.n_nodes * platform.n_gpus_per_node
+        if not gpus or not (handle := launch.handle()) or not handle.slurm_id:
             continue
         for run in (launch, *launch.workers()):
             for attempt in (attempts := run.attempts()):

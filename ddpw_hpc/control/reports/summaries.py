@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from ...machine import redaction
 from ...spec.errors import StoreError
 from ...spec.states import State
 from ...store.folder import JobFolder
@@ -15,7 +16,7 @@ from ...targets.protocol import Report
 from ..monitor import metrics, sweep_progress, wandb_link
 from ..monitor.results import attempt_of
 from ..monitor.status import status
-from . import explanation, file_remarks
+from . import explanation, file_remarks, provenance
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def details(job: JobFolder, *, fresh: bool = True) -> dict[str, Any]:
         "host": failure.host if failure else None,
         "traceback": failure.traceback if failure else "",
         "explanation": explanation.explain(job, report),
-        "platform": job.manifest.platform,
+        "platform": redaction.in_value(job.manifest.platform),
+        "ran": provenance.of(job),
+        "launches": provenance.launches(job),
         "usage": [dataclasses.asdict(usage) for usage in attempt.usage().values()],
         "held_gpu_seconds": explanation.held_seconds(job),
         "metrics": metrics.latest(metrics.of(job)),

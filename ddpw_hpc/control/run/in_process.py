@@ -14,7 +14,7 @@ from ...lifecycle import attempts, failures
 from ...machine import processes
 from ...machine.secrets import Mask
 from ...node import context
-from ...node.common import rendezvous
+from ...node.common import libraries, rendezvous
 from ...node.payload import Payload
 from ...node.rank import rank_variables, task_call
 from ...node.rank.log_writer import Log, log_paths
@@ -24,7 +24,8 @@ from ...spec.platform import Platform, summary
 from ...spec.site import LOCAL
 from ...store import records
 from ...store.folder import Attempt, JobFolder, Launch
-from ...store.schema import Begin, Code, End, Failure, Handle, cancelled
+from ...store.schema import Begin, End, Failure, Handle, cancelled
+from ..bundle import origins
 from ..job import Job, error_for
 from ..submit import job_request, submission
 
@@ -56,13 +57,15 @@ def fits(platform: Platform) -> bool:
 
 def record(request: job_request.Request, job: JobFolder) -> Launch:
     """Write the folder of a job that has no agent, snapshot or payload, and return its launch."""
+    code = origins.in_process(request.spec, job)
     manifest = dataclasses.replace(
-        job_request.describe(request, job.id, Code(), ""), in_process=True, stores_none=True
+        job_request.describe(request, job.id, code, ""), in_process=True, stores_none=True
     )
     records.write(job.path / "job.json", manifest)
     job.checkpoints.mkdir()
     launch = submission.add_launch(job, attached=True)
     launch.adopt(Handle(process=processes.identify(os.getpid())))
+    libraries.record(launch)
     if job.platform.verbose:
         say(f"job {job.id} ({manifest.name}): {summary(job.platform)}, with no agent")
     return launch

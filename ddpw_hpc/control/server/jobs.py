@@ -25,8 +25,8 @@ from ...targets import target_of
 from ...targets.host import Host
 from ...targets.protocol import Report
 from ..monitor import logs, status, visibility
-from ..submit import clean_marker, submission
-from . import login_environment
+from ..submit import clean_marker, revisions, submission
+from . import login_environment, uploads
 
 Reference = dict[str, Any]
 
@@ -67,17 +67,26 @@ class Jobs:
         self._reserved: dict[str, Slots] = {}
 
     def start(
-        self, job: Reference, launch: int, first_attempt: int, secrets: dict[str, str]
+        self,
+        job: Reference,
+        launch: int,
+        first_attempt: int,
+        secrets: dict[str, str],
+        revised: dict[str, Any] | None,
     ) -> dict[str, Any]:
-        """Start a launch unless it exists, or resume it if it has stalled. Return its handle."""
+        """Start a launch unless it exists, or resume it if it has stalled. Return its handle.
+
+        `revised` is the caller's manifest, if a retry has changed the job.
+        """
         folder = _open(job)
         with mirror.locked(folder.path, "start"), login_environment.with_variables(secrets):
             if not _has(folder, launch):
                 caller = processes.identify(os.getpid())
                 try:
-                    _check_secrets(folder)
-                    record = Submission(time.time(), first_attempt, caller)
-                    submission.begin(folder.add_launch(launch, record))
+                    with revisions.prepared(folder, uploads.revised(folder, revised)) as manifest:
+                        _check_secrets(folder.under(manifest) if manifest else folder)
+                        record = Submission(time.time(), first_attempt, caller, manifest=manifest)
+                        submission.begin(folder.add_launch(launch, record))
                 except LaunchExistsError:  # A caller on this machine has started the same retry.
                     pass
                 except Exception:
@@ -87,7 +96,12 @@ class Jobs:
             elif status.status(folder).stalled:
                 _check_secrets(folder)
                 Host().resume(folder.current())
-        handle = folder.launch(launch).handle()
+        own = folder.launch(launch)
+        # A cancel that came first has made the launch without the caller's changes.
+        is_retry = launch and _has(folder, launch) and own.handle()
+        if is_retry and own.manifest.revision != (revised["revision"] if revised else ""):
+            raise DdpwError(f"Job {folder.id} has been retried already, with other settings.")
+        handle = own.handle()
         return dataclasses.asdict(handle) if handle else {}
 
     def look(self, questions: list[dict[str, Any]], fresh: bool, again: bool) -> list[Any]:

@@ -13,15 +13,16 @@ from typing import Any
 
 from ...spec.errors import DdpwError, StoreError, UnschedulableError
 from ...spec.kinds import kind_of
-from ...spec.platform import Platform, to_json
-from ...store import mirror, records, runtime, snapshots
-from ...store.folder import RUNTIME_ENTRY
+from ...spec.platform import Platform
+from ...store import manifests, mirror, records, runtime, snapshots
+from ...store.folder import RUNTIME_ENTRY, JobFolder
 from ...store.home import Home, remove
-from ...store.schema import Manifest
-from ...targets import batch_target, target_named
+from ...store.schema import Code, Manifest
+from ...targets import target_named
 from ...targets.host import Host
 from ...transport.wire import Message
 from ..submit.clean_marker import wait_for_cleans
+from ..submit.revisions import with_partition
 from . import login_environment
 
 
@@ -58,10 +59,12 @@ class Uploads:
         """Check a job that the caller offers, and return the digests of the files missing here.
 
         Return "there" if the job has already arrived, and "no base" if this machine lacks the
-        snapshot `base`, against which `changed` lists the differences.
+        snapshot `base`, against which `changed` lists the differences. Of a job that is here and
+        has been refreshed since, only the new snapshot is received.
         """
         store = login_environment.store(job["root"])
-        if "job.json" in store.job(job["name"]).names():
+        own = store.job(job["name"])
+        if "job.json" in own.names() and own.manifest.code_folder == manifest["code_folder"]:
             return "there"
         before = snapshots.listing_of(store.path / "snapshots" / base) if base else ({}, {})
         if before is None:
@@ -84,6 +87,8 @@ class Uploads:
         """
         assert self._offered
         offer, store = self._offered, self._offered.store
+        if "job.json" in store.job(offer.name).names():
+            return self._refresh(offer)
         if store.job(offer.name).path.exists():  # A delivery that was cut off.
             remove(store.job(offer.name).path)
         job = store.new_job(offer.name)
@@ -99,27 +104,36 @@ class Uploads:
                         raise
                     remove(job.path)
                     return "again"
-                start = code.start_in if (snapshot / code.start_in).is_dir() else ""
-                code = dataclasses.replace(code, snapshot=str(snapshot), start_in=start)
+                code = _in_snapshot(code, snapshot)
             with records.writing(job.path):
                 job.checkpoints.mkdir(exist_ok=True)
                 platform = with_templates(offer.manifest.platform, offer.templates, job.path)
             manifest = dataclasses.replace(
                 offer.manifest, platform=platform, code=code, runtime=str(self._runtime(store))
             )
-            records.write_once(job.path / "job.json", _with_partition(manifest), durable=True)
+            records.write_once(job.path / "job.json", with_partition(manifest), durable=True)
         except BaseException:
             if "job.json" not in job.names():
                 remove(job.path)
             raise
         return code.snapshot and Path(code.snapshot).name
 
-    def _receive(self, store: Home, folder: Path) -> None:
+    def _refresh(self, offer: _Offer) -> str:
+        wait_for_cleans(offer.store.job(offer.name))
+        self._receive(offer.store, None)
+        if _lacking(offer.store, offer.files):
+            return "again"
+        return snapshots.publish(offer.store, "snapshots", offer.files, offer.links).name
+
+    def _receive(self, store: Home, folder: Path | None) -> None:
+        """Store the snapshot's files, and write the job's own into `folder`, if one is given."""
         objects = store.area("objects")
         with ExitStack() as stack:
             current = None
             for (kind, name), data in self.incoming:
                 if kind == "file":
+                    if folder is None:
+                        continue
                     if name != current:
                         stack.close()
                         current, path = name, mirror.inside(folder, name)
@@ -152,14 +166,29 @@ def with_templates(
     return platform | {"template": str(folder / "templates" / first)} if first else platform
 
 
-def _with_partition(manifest: Manifest) -> Manifest:
-    platform = Platform(**manifest.platform)
-    if platform.partition != "auto" or not kind_of(platform.target, manifest.site).batch:
-        return manifest
-    chosen = platform.replace(
-        partition=batch_target(platform.target, manifest.site).choose_partition(manifest)
+def _in_snapshot(code: Code, snapshot: Path) -> Code:
+    start = code.start_in if (snapshot / code.start_in).is_dir() else ""
+    return dataclasses.replace(code, snapshot=str(snapshot), start_in=start)
+
+
+def revised(job: JobFolder, sent: dict[str, Any] | None) -> Manifest | None:
+    """Check a caller's changes to a job, and return its new manifest, or None if it needs none."""
+    own, theirs = job.manifest, sent and records.decode(sent, Manifest)
+    if not theirs or theirs.revision == own.revision:
+        return None
+    code = own.code
+    if theirs.code_folder != own.code_folder and theirs.code.snapshot:
+        code = _in_snapshot(theirs.code, job.path.parents[1] / "snapshots" / theirs.code.snapshot)
+    manifest = dataclasses.replace(
+        own,
+        platform=manifests.with_fields(theirs.platform, own.platform, ["template"]),
+        code=code,
+        revision=theirs.revision,
+        changed=theirs.changed,
+        code_folder=theirs.code_folder,
     )
-    return dataclasses.replace(manifest, platform=to_json(chosen))
+    _check(manifest)
+    return manifest
 
 
 def _check(manifest: Manifest) -> None:

@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from ...spec.errors import DdpwError, StoreError
 from ...spec.site import LOCAL
 from ...store.folder import JobFolder, LaunchExistsError
 from ...targets import target_of
 from ..monitor import status
-from . import submission
+from . import revisions, submission
 
 _PATIENCE = 60.0
 
 
-def relaunch(job: JobFolder) -> None:
+def relaunch(
+    job: JobFolder, changes: Mapping[str, Any] | None = None, *, refresh: bool = False
+) -> None:
     """Add a launch to a job that has ended, once its last attempt has given up its nodes.
 
     It takes the number after the launch whose end it has checked. Of several callers that do so at
     once, one gets that number, and the others are told that the job has been retried already.
+
+    `changes` are Platform fields, and `refresh` takes today's code.
     """
     try:
-        _relaunch(job)
+        _relaunch(job, changes or {}, refresh)
     except LaunchExistsError as error:  # It is the same refusal as for a job that is running.
         raise DdpwError(str(error)) from None
     except DdpwError:
@@ -33,8 +39,9 @@ def relaunch(job: JobFolder) -> None:
         ) from None
 
 
-def _relaunch(job: JobFolder) -> None:
-    manifest, last = job.manifest, status.every_launch(job)[-1]
+def _relaunch(job: JobFolder, changes: Mapping[str, Any], refresh: bool) -> None:
+    last = status.every_launch(job)[-1]
+    manifest = last.manifest
     report = status.of_launch(last, fresh=True)
     if report.end is None:
         already = " has been retried already, and" if last.number else ""
@@ -48,12 +55,14 @@ def _relaunch(job: JobFolder) -> None:
             f"Job {job.id} ran inside its caller, so neither its code nor its arguments were "
             "stored. Jobs from submit() and run() can be retried."
         )
-    folders = () if manifest.away else (manifest.runtime, manifest.code.snapshot, manifest.cwd)
-    for needed in filter(None, folders):
+    stored = () if refresh else (manifest.runtime, manifest.code.snapshot)
+    for needed in filter(None, () if manifest.away else (*stored, manifest.cwd)):
         if not os.path.isdir(needed):
             raise DdpwError(f"Job {job.id} cannot be retried: it needs {needed}, which is gone.")
     target = target_of(job)
-    target.check(job.platform)
+    revised = revisions.checked(job, changes, refresh=refresh)
+    if not revised:
+        target.check(job.platform)
     deadline = time.monotonic() + _PATIENCE
     while target.holds(last):  # Two attempts must not write checkpoints at once.
         if job.current() != last:
@@ -63,4 +72,5 @@ def _relaunch(job: JobFolder) -> None:
                 f"The last attempt of job {job.id} has not let go of its nodes. Try again soon."
             )
         time.sleep(0.1 if job.platform.target == LOCAL else 2)
-    submission.start(job, last.number + 1)
+    with revisions.prepared(job, revised) as ready:
+        submission.start(job, last.number + 1, revised=ready)

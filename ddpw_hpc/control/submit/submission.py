@@ -18,16 +18,16 @@ from ...spec.platform import summary
 from ...store import records, runtime, trials
 from ...store.folder import JobFolder, Launch
 from ...store.home import remove
-from ...store.schema import Submission, SweepPlan
+from ...store.schema import Manifest, Submission, SweepPlan
 from ...targets import target_named, target_of
-from ..bundle import freezing, project_code
+from ..bundle import origins, project_code
 from ..bundle.pickler import TaskPickler
 from ..bundle.secret_check import check_secrets
 from ..bundle.sweep_spec import SweepSpec, packed
 from ..monitor import gpu_hold, wandb_link
 from ..monitor.patience import sitting_out
 from ..monitor.status import status
-from . import job_request
+from . import job_request, refreshing
 from .clean_marker import wait_for_cleans
 from .job_request import Request
 
@@ -91,7 +91,7 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
         with records.replacing(job.payload) as file:
             pickler.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
         draft = project_code.for_function(spec, pickler)
-    code = freezing.freeze(draft, spec, job, home, away=away)
+    code = origins.freeze(draft, spec, job, home, away=away)
     records.make_folder(job.checkpoints)
     manifest = job_request.describe(request, job.id, code, "" if away else runtime.freeze(home))
     if request.places:
@@ -101,20 +101,39 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     check_secrets(job)
 
 
-def add_launch(job: JobFolder, number: int = 0, *, attached: bool, slot: int = 0) -> Launch:
+def add_launch(
+    job: JobFolder,
+    number: int = 0,
+    *,
+    attached: bool,
+    slot: int = 0,
+    revised: Manifest | None = None,
+) -> Launch:
     """Add the launch with this number to a job, or raise LaunchExistsError."""
     earlier = job.attempts() if number else []
     first_attempt = earlier[-1].number + 1 if earlier else 0
-    record = Submission(time.time(), first_attempt, processes.identify(os.getpid()), attached, slot)
+    caller = processes.identify(os.getpid())
+    record = Submission(time.time(), first_attempt, caller, attached, slot, revised)
     launch = job.add_launch(number, record)
     gpu_hold.make_room(job)
     return launch
 
 
-def start(job: JobFolder, number: int = 0, *, attached: bool = False, slot: int = 0) -> None:
-    """Add launch `number` to a prepared or ended job, and hand it to the target."""
-    is_attached = not job.platform.detach if job.kind.rented else attached and not job.kind.queued
-    launch = add_launch(job, number, attached=is_attached, slot=slot)
+def start(
+    job: JobFolder,
+    number: int = 0,
+    *,
+    attached: bool = False,
+    slot: int = 0,
+    revised: Manifest | None = None,
+) -> None:
+    """Add launch `number` to a prepared or ended job, and hand it to the target.
+
+    With `revised`, this launch and the later ones run under that manifest.
+    """
+    platform = (job.under(revised) if revised else job).platform
+    is_attached = not platform.detach if job.kind.rented else attached and not job.kind.queued
+    launch = add_launch(job, number, attached=is_attached, slot=slot, revised=revised)
     if begin(launch) and job.platform.verbose:
         _announce(launch)
 
@@ -124,6 +143,7 @@ def begin(launch: Launch) -> bool:
     try:
         if launch.number or launch.job.manifest.parents:
             _check_nothing_was_cleaned(launch)
+            refreshing.discard_old_view(launch)
         for parent in (parent for parent in attempts.parents(launch) if parent.launches()):
             # Record the parent's end if it has one: Slurm refuses to wait for a forgotten job.
             status(parent, fresh=True)
@@ -153,6 +173,10 @@ def _check_nothing_was_cleaned(launch: Launch) -> None:
     wait_for_cleans(job)
     if launch not in job.fresh_launches():
         raise StoreError(f"The job folder {job.path} was removed while the job was being started.")
+    own = job.manifest
+    for needed in filter(None, (own.runtime, own.code.snapshot) if own.revision else ()):
+        if not own.away and not os.path.isdir(needed):
+            raise StoreError(f"{needed} was removed while job {job.id} was being retried.")
     gone = [parent.id for parent in attempts.parents(launch) if not parent.launches()]
     if gone and not job.has_begun():
         raise StoreError(

@@ -22,7 +22,7 @@ from ...store import records, snapshots
 from ...store.folder import Attempt, Run, numbered
 from ...store.schema import Arrival, Done, Failure
 from ...view import building
-from ..common import mpi_programs, project_imports, rendezvous
+from ..common import libraries, mpi_programs, project_imports, rendezvous
 from ..common.lookout import Lookout
 from ..common.stacks import STACK_SIGNAL
 from ..rank.rank_variables import Master
@@ -116,6 +116,8 @@ class Agent:
             node.fresh = why_fresh is not None
             if why_fresh and node.index == 0:
                 say(f"ranks start in fresh interpreters: {why_fresh}.")
+        if node.index == 0:
+            libraries.record(node.launch)
         self._check_torch_build()
         project_imports.work_ahead(self.job)
         self.check_in()

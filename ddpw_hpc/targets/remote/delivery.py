@@ -80,7 +80,30 @@ def manifest_for(job: JobFolder, place: Place) -> Manifest:
         sweep=own.sweep and dataclasses.replace(own.sweep, parallelism=place.parallelism),
         away=None,
         part=place.part,
+        is_delivered=True,
     )
+
+
+def _listing(job: JobFolder) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the files and the links of the job's snapshot that travel."""
+    snapshot = job.manifest.code.snapshot
+    listing = snapshots.listing_of(Path(snapshot)) if snapshot else ({}, {})
+    if listing is None:
+        raise StoreError(f"Job {job.id} needs its snapshot {snapshot}, which is gone.")
+    return listing[0], {name: to for name, to in listing[1].items() if not os.path.isabs(to)}
+
+
+def revision_for(job: JobFolder, place: Place) -> dict[str, Any] | None:
+    """Return the manifest to send with a launch, or None if no retry has changed the job.
+
+    It gives the snapshot by the name that this has at the far end.
+    """
+    if not job.manifest.revision:
+        return None
+    manifest = manifest_for(job, place)
+    name = manifest.code.snapshot and snapshots.name_of(*_listing(job))
+    code = dataclasses.replace(manifest.code, snapshot=name)
+    return dataclasses.asdict(dataclasses.replace(manifest, code=code))
 
 
 def templates(name: str | None, cwd: str) -> dict[str, str]:
@@ -100,10 +123,7 @@ def deliver(job: JobFolder, place: Place) -> None:
     A delivery that was cut off continues with the files that had not arrived.
     """
     session, code = session_of(place), job.manifest.code
-    listing = snapshots.listing_of(Path(code.snapshot)) if code.snapshot else ({}, {})
-    if listing is None:
-        raise StoreError(f"Job {job.id} needs its snapshot {code.snapshot}, which is gone.")
-    files, links = listing[0], {n: to for n, to in listing[1].items() if not os.path.isabs(to)}
+    files, links = _listing(job)
     memory = _Memory(job, place)
     common = {
         "job": reference(job, place),

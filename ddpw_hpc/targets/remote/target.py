@@ -12,9 +12,9 @@ from ...spec.kinds import kind_of
 from ...spec.messages import warn
 from ...spec.platform import Platform
 from ...spec.states import State
-from ...store import records
+from ...store import manifests, records
 from ...store.folder import JobFolder, Launch, LaunchExistsError
-from ...store.schema import End, Failure, Handle, Place, Submission
+from ...store.schema import End, Failure, Handle, Manifest, Place, Submission
 from ..protocol import Report, Target, never_arrived
 from . import delivery, mirrors, multi_host
 from .mirrors import Observation
@@ -131,9 +131,19 @@ def catch_up(job: JobFolder) -> None:
     places, known = job.places(), job.current().number
     for found in ask(job, places[0], "launches", after=known) if len(places) == 1 else ():
         record = records.decode(found["submission"], Submission)
+        record = dataclasses.replace(record, attached=False, manifest=_mirrored(job, record))
         with suppress(LaunchExistsError):
-            launch = job.add_launch(found["number"], dataclasses.replace(record, attached=False))
+            launch = job.add_launch(found["number"], record)
             launch.adopt(Handle(found["slurm_id"], found["cluster"]))
+
+
+def _mirrored(job: JobFolder, record: Submission) -> Manifest | None:
+    """Return the mirror's manifest for a launch that was added at the far end, if it differs."""
+    own, far = job.manifest, record.manifest
+    if not far or far.revision == own.revision:
+        return None
+    platform = manifests.with_fields(own.platform, far.platform, far.changed)
+    return dataclasses.replace(own, platform=platform, revision=far.revision, changed=far.changed)
 
 
 def _ask_to_cancel(launch: Launch, end: End) -> list[bool | None]:
@@ -156,6 +166,7 @@ def _start(launch: Launch, place: Place) -> object:
         launch=launch.number,
         first_attempt=launch.submission.first_attempt,
         secrets=secrets_here(launch.job, place),
+        revised=delivery.revision_for(launch.job, place),
     )
 
 

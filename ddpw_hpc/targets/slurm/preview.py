@@ -16,9 +16,7 @@ from . import script as batch
 
 def _imagined(manifest: Manifest) -> Launch:
     """Return a launch that exists only in memory, to render a script for or to ask Slurm about."""
-    job = store_for(manifest.site).job(manifest.id)
-    vars(job)["manifest"] = manifest
-    return job.launch(0)
+    return store_for(manifest.site).job(manifest.id).under(manifest).launch(0)
 
 
 def best_partition(manifest: Manifest) -> str:

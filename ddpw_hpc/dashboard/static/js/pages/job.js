@@ -20,7 +20,20 @@ function requestTab({ job }) {
       "dl.pairs.padded",
       Object.entries(pairs).map(([key, value]) => [h("dt", key), h("dd.mono", text(value))]),
     );
-  return [card("Job", list(fields)), card("Platform", list(job.platform))];
+  const { command_line, commit, branch, no_commit, uncommitted, software } = job.ran;
+  const code = {
+    "submitted with": command_line?.join(" "),
+    commit: commit ?? (no_commit && `none, because ${no_commit}`),
+    branch,
+    "uncommitted changes": uncommitted && (uncommitted.join(", ") || "none"),
+    Python: software && `${software.python} (${software.executable})`,
+  };
+  const known = Object.fromEntries(Object.entries(code).filter(([, value]) => value));
+  return [
+    card("Job", list({ ...fields, ...known })),
+    card("Platform", list(job.platform)),
+    software && card("Libraries", list(software.libraries)),
+  ].filter(Boolean);
 }
 
 function tabsOf(job, trial) {
