@@ -39,7 +39,7 @@ def trial_calls() -> Iterator[Row]:
             flags = ("--grid", grid, "--parallelism", workers, "--detach")
             trace = _traced_job(box, "sweep", "empty.py:trial", *flags)
             own = _share(trace.calls(box.home / "jobs"), _TRIALS, f"at {workers} workers")
-            every = trace.calls(box.home).total() / _TRIALS
+            every = _share(trace.calls(box.home), _TRIALS, "in all of DDPW_HOME")
             yield Row(f"Calls for a trial, {workers} workers", "", own, "the limit", 40, 1)
             yield Row("The same in all of `DDPW_HOME`", "", every, "the job folder", own)
 

@@ -23,7 +23,7 @@ def enter(view: View) -> None:
 
 def _held(view: View, path: str) -> str | None:
     """Return the view's frozen copy of a file or folder in the project, if it has one."""
-    original = os.path.realpath(path)
+    original = path if view.original(path) else os.path.realpath(path)
     if not view.in_project(original) or view.original(original):
         return None
     return (

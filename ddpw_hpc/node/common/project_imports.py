@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 from contextlib import suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -112,8 +112,8 @@ def _frozen_names(job: JobFolder) -> set[str]:
 
 def work_ahead(job: JobFolder) -> None:
     """Do once, in the agent, what each rank would otherwise repeat. No project code runs."""
-    _redirection(job)
     _frozen_names(job)
+    PathFinder.find_spec("?", _redirection(job)[0])  # This lists each folder, for all ranks.
     if script := job.manifest.code.main_file:
         with suppress(Exception):  # The rank will meet the same error, and report it.
             _compiled(frozen(job, script))
