@@ -73,8 +73,10 @@ class Undecorated:
 
 
 class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    to_cpu = True
+
     def reducer_override(self, obj: Any) -> Any:
-        torch = sys.modules.get("torch")
+        torch = sys.modules.get("torch") if self.to_cpu else None
         if torch and type(obj) is torch.Tensor and obj.device.type not in ("cpu", "meta"):
             moved = obj.detach().cpu().requires_grad_(obj.requires_grad)
             return moved.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
@@ -86,12 +88,18 @@ class _ResultPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
 
-def write_result(path: Path, value: object) -> None:
+def write_result(path: Path, value: object, *, to_cpu: bool = True) -> None:
     """Pickle a result to `path`.
 
-    Tensors are moved to the CPU, so that a machine without that GPU can read them.
+    With `to_cpu`, tensors are moved to the CPU, so that a machine without that GPU can read them.
     """
-    records.write_with(path, lambda file: _ResultPickler(file, pickle.HIGHEST_PROTOCOL).dump(value))
+
+    def fill(file: BinaryIO) -> None:
+        pickler = _ResultPickler(file, pickle.HIGHEST_PROTOCOL)
+        pickler.to_cpu = to_cpu
+        pickler.dump(value)
+
+    records.write_with(path, fill)
 
 
 class Unpickler(pickle.Unpickler):

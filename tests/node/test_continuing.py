@@ -154,14 +154,29 @@ def test_ddpw_retry_uses_the_snapshot_and_the_checkpoints(anywhere):
     assert anywhere.wait(job)["state"] == "completed"
 
 
-def test_a_task_that_counts_on_a_call_of_its_checkpoint_method_is_warned(here):
-    results = here.python("""
+def test_a_checkpoint_method_continues_a_task_where_retry_grants_another_attempt(here):
+    resumed, unretried, unrelated, wrapped = here.python("""
+        from types import SimpleNamespace
         class Count:
-            def __call__(self): return 1
-            def checkpoint(self): pass
+            step = 0
+            def __call__(self, global_rank=0):
+                while not self.step: time.sleep(0.02)
+                return [self.step, global_rank]
+            def checkpoint(self, **kwargs):
+                self.step += 1
+                return SimpleNamespace(function=self, args=(), kwargs=kwargs)
+        class Unrelated(Count):
+            def checkpoint(self): self.step = 7
         if __name__ == "__main__":
-            out([remote(task, retry=1).run() for task in (Count(), os.getuid)])
+            limited = Platform(timeout_seconds=2, retry=1)
+            two = limited.replace(n_procs_per_node=2, ipc_groups=None)
+            jobs = [remote(Count(), platform=limited), remote(Count(), timeout_seconds=1)]
+            jobs += [remote(Unrelated(), platform=limited), wrapper(two)(Count())]
+            for job in [task.submit() for task in jobs]:
+                out([job.wait(), job.state == "completed" and job.results(), job.logs(0)])
     """)
-    assert results == [1, os.getuid()]
-    assert here.last.stderr.count("does not call Count.checkpoint()") == 1
-    assert here.last.stderr.count("checkpoint()") == 1
+    assert resumed[:2] == ["completed", [[1, 0]]] and "has saved the task" in resumed[2]
+    assert unretried == ["timeout", False, ""]
+    assert unrelated[:2] == ["completed", [[7, 0]]] and "saved nothing" in unrelated[2]
+    assert wrapped[:2] == ["completed", [[1, 0], [1, 1]]]
+    assert "checkpoint()" not in here.last.stderr

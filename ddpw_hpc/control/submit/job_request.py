@@ -156,8 +156,6 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
     platform = request.spec.platform
     if platform.world_size > 1 and spec.command:
         _check_mpi(request)
-    if request.kind.queued or platform.retry:
-        _warn_of_unused_checkpoint(spec.function)
     if request.places is not None:
         return request
     target_named(platform.target, request.site).check(platform)
@@ -174,16 +172,6 @@ def check(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
     )
     chosen = platform.replace(partition=partition)
     return _at(request, chosen, request.site, None)
-
-
-def _warn_of_unused_checkpoint(task: object) -> None:
-    """Warn if the task counts on submitit's way of continuing after an interruption."""
-    if any(callable(getattr(task, n, None)) for n in ("checkpoint", "__submitit_checkpoint__")):
-        warn(
-            f"ddpw does not call {type(task).__name__}.checkpoint(), so an interrupted job starts "
-            "over. Save under context().checkpoint_dir when context().should_stop() is true, and "
-            "then call context().requeue()."
-        )
 
 
 def _check_mpi(request: Request) -> None:

@@ -45,8 +45,9 @@ def _wait_for_agent(number: int, frame: FrameType | None) -> None:
 
 def note_unheard() -> None:
     """Tell the agent that the task has not heard of the SIGTERM that has just come."""
+    local_rank = os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID", "0")
     with suppress(IndexError):  # The task has started ranks of its own.
-        Board(os.environ["DDPW_BOARD"]).note_unheard(int(os.environ["LOCAL_RANK"]))
+        Board(os.environ["DDPW_BOARD"]).note_unheard(int(local_rank))
 
 
 def spare_children() -> None:

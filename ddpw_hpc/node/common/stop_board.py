@@ -77,6 +77,10 @@ class Board:
     def note_unheard(self, local_rank: int) -> None:
         self._words[_WORDS * (local_rank + 1) + _UNHEARD] = time.time_ns()
 
+    def is_stopping(self) -> bool:
+        """Whether the stop notice has come. Unlike `should_stop()`, this counts no call."""
+        return bool(self._words[_GATE])
+
     def is_halting(self) -> bool:
         return bool(self._words[_HALT])
 

@@ -23,7 +23,7 @@ from .. import payload
 from ..common import grace, hydra_folders, project_imports, startup, steps
 from ..common.stacks import STACK_SIGNAL
 from ..frameworks import lightning
-from . import fork_safety, placeholders, seeds, shutdown, task_call
+from . import checkpoint_method, fork_safety, placeholders, seeds, shutdown, task_call
 
 
 @dataclass(frozen=True)
@@ -175,6 +175,7 @@ class _Rank:
         rank, platform = self.assignment.rank, self.job.platform
         master = {name: os.environ[name] for name in ("MASTER_ADDR", "MASTER_PORT")}
         call = payload.load(self.job, self.assignment.trial, warnings=rank == 0)
+        checkpoint_method.adapt(call, self.job, self.assignment.trial)
         try:
             if self.job.manifest.kind == "wrapper":
                 # We create the process group, so undo any change that the import made to these.
