@@ -62,7 +62,7 @@ def translate(parameters: Mapping[str, Any], *, time_the_task: bool = False) -> 
     `max_num_timeout` is exact for the trials of a sweep, where preemptions use up no attempt.
     `submitit_folder` and `stderr_to_stdout` have no field, since each rank has a single log.
     """
-    given = _as_slurm_keys(parameters)
+    given = as_slurm_keys(parameters)
     for key, advice in _UNSUPPORTED.items():
         if given.get(key):
             raise PlatformError(f"submitit's {key} is not supported. {advice}")
@@ -94,7 +94,7 @@ def translate(parameters: Mapping[str, Any], *, time_the_task: bool = False) -> 
     )
 
 
-def _as_slurm_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
+def as_slurm_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parameters that are set, under Slurm's keys and without the prefix."""
 
     def precedence(key: str) -> tuple[bool, bool]:
@@ -107,7 +107,7 @@ def _as_slurm_keys(parameters: Mapping[str, Any]) -> dict[str, Any]:
             raise PlatformError(f"submitit has no parameter {spelt!r}.{did_you_mean(key, KEYS)}")
         if value is not None:
             is_size = key == "mem_gb"
-            given[GENERAL.get(key, key)] = f"{checks.memory(key, value):f}G" if is_size else value
+            given[GENERAL.get(key, key)] = f"{checks.memory(key, value):g}GB" if is_size else value
     if "num_gpus" in given:
         given["gpus_per_node"] = given.pop("num_gpus")
     return given
