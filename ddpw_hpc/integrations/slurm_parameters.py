@@ -40,7 +40,6 @@ _UNSUPPORTED = {
     "teardown": "Run those commands at the end of the task, or in a template of your own.",
     "srun_args": "Set srun_args for the target in ddpw's configuration.",
 }
-_ASKS_FOR_CPUS = {"cpus-per-task", "cpus-per-gpu", "mem-per-cpu"}
 _DEFAULT_PARALLELISM = 256
 
 
@@ -67,13 +66,12 @@ def translate(parameters: Mapping[str, Any], *, time_the_task: bool = False) -> 
         if given.get(key):
             raise PlatformError(f"submitit's {key} is not supported. {advice}")
     options, notes = _sbatch_options(given), list[str]()
-    fields = resources.fields(options, notes)
+    held = resources.read(options, notes)
     if notes:
         raise PlatformError(f"submitit's parameters cannot keep their meaning here: {notes[0]}")
-    fields["n_procs_per_node"] = fields["n_procs_per_node"] or 1
-    if not _ASKS_FOR_CPUS & set(options):
-        del fields["n_cpus_per_node"]
-    if not given.get("use_srun", True) and fields["n_nodes"] * fields["n_procs_per_node"] > 1:
+    fields = held.fields | {"n_nodes": held.nodes, "n_procs_per_node": held.tasks}
+    fields["n_cpus_per_node"] = held.task_cpus and held.task_cpus * held.tasks
+    if not given.get("use_srun", True) and held.nodes * held.tasks > 1:
         raise PlatformError(
             "submitit's use_srun=False is not supported with several nodes or tasks, because "
             "ddpw calls the function in each of them. Leave it out."

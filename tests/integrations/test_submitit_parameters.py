@@ -21,11 +21,11 @@ def test_every_key_of_submitit_is_known(monkeypatch):
 @given(*[st.integers(1, 8)] * 4)
 @settings(max_examples=25, derandomize=True)
 def test_what_counts_for_each_task_is_multiplied_for_the_node(tasks, gpus, cpus, gib):
-    each = {"tasks_per_node": tasks, "gpus_per_task": gpus, "cpus_per_gpu": cpus}
+    each = {"tasks_per_node": tasks, "gpus_per_task": gpus, "cpus_per_task": cpus}
     platform = Platform(**translate(each | {"slurm_mem_per_gpu": f"{gib}GB"}).fields)
     assert (platform.n_procs_per_node, platform.n_gpus_per_node) == (tasks, tasks * gpus)
-    assert platform.n_cpus_per_node == tasks * gpus * cpus
-    assert platform.mem_per_node == tasks * gpus * gib
+    assert platform.n_cpus_per_node == tasks * cpus
+    assert platform.slurm_additional_parameters == {"mem-per-gpu": f"{gib}GB"}
 
 
 def test_the_more_specific_key_wins_and_several_gpus_are_still_one_task():
