@@ -15,10 +15,8 @@ class PrimeCount(submitit.helpers.Checkpointable):
     """After a time limit or a preemption, this goes on with the number that it had reached."""
 
     def __init__(self) -> None:
-        self.progress = (
-            2,
-            0,
-        )  # One attribute, because a checkpoint can come between any two lines.
+        # One attribute, because a checkpoint can come between any two lines.
+        self.progress = (2, 0)
 
     def __call__(self, limit: int) -> int:
         while self.progress[0] < limit:

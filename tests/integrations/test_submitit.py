@@ -101,7 +101,8 @@ def test_tasks_on_two_nodes_see_the_same_job_through_either_submitit(cluster):
         if __name__ == "__main__":
             executor = submitit.AutoExecutor("logs")
             executor.update_parameters(nodes=2, tasks_per_node=2, cpus_per_task=2, mem_gb=0.5)
-            executor.update_parameters(name="shape", timeout_min=9, slurm_time=4, slurm_comment="a b")
+            executor.update_parameters(name="shape", timeout_min=9, slurm_time=4)
+            executor.update_parameters(slurm_comment="a b")
             executor.update_parameters(slurm_nodelist="n1,n2", slurm_setup=["export FROM_SETUP=1"])
             one, array = executor.submit(look), executor.map_array(look, [0, 1])
             line = ["squeue", "-h", "-t", "all", "-j", one.job_id, "-o", "%j %l %D %C %m %k"]
@@ -226,11 +227,11 @@ def test_a_packed_array_keeps_its_jobs_apart_and_can_be_waited_for(cluster):
 
 
 @pytest.mark.slow
-def test_an_unguarded_program_runs_without_the_real_submitit(here):
-    here.write("submitit.py", "raise ImportError('not installed')")
+def test_an_unguarded_program_merges_streams_takes_a_snapshot_and_keeps_secrets(here):
     here.write("tracked.txt", "kept")
     here.run("sh", "-c", "git init -q . && git add tracked.txt")
-    merged, left, copied, masked = ours(
+    here.run("git", "-c", "user.name=a", "-c", "user.email=a@b", "commit", "-qm", "c")
+    merged, left, copied, masked, refused = ours(
         here,
         """
         executor = submitit.AutoExecutor("logs", cluster="local")
@@ -244,12 +245,15 @@ def test_an_unguarded_program_runs_without_the_real_submitit(here):
         secret = executor.submit(lambda: print("key", os.environ["KEY"]))
         out([merged.result(), merged.stdout(), merged.stderr(), merged.state])
         out(repr(left.exception()))
-        out([copied.result(), os.listdir("copy")])
+        out([copied.result(), sorted(os.listdir("copy"))])
         out([secret.result(), secret.stdout()])
+        try: merged.paths.result_pickle
+        except AttributeError as error: out(str(error))
         """,
     )
-    assert merged == [None, "e\n", None, "FINISHED"] and copied == ["kept", ["tracked.txt"]]
+    assert merged == [None, "e\n", None, "FINISHED"] and copied == ["kept", [".git", "tracked.txt"]]
     assert left.startswith("UncompletedJobError") and "sys.exit()" in left
+    assert "paths.result_pickle are not supported" in refused
     assert masked[1].startswith("key ") and "hunter2" not in masked[1]
     assert not [log for log in (here.dir / "logs").iterdir() if "hunter2" in log.read_text()]
 
@@ -269,10 +273,9 @@ def test_an_unguarded_program_runs_without_the_real_submitit(here):
         ("submitit.LocalExecutor('x').update_parameters(nodes=2)", "nodes=2"),
         ("submitit.LocalExecutor('x/%a').submit(int)", "%a"),
         ("submitit.AutoExecutor('x', cluster='chronos')", "chronos"),
-        ("submitit.helpers.run_cmd", "run_cmd"),
+        ("submitit.slurm", "submitit.slurm"),
+        ("auto.submit(3)", "must be a function"),
         ("submitit.core.plugins", "plugins"),
-        ("submitit.core.utils.JobPaths('x').result_pickle", "result_pickle"),
-        ("submitit.JobEnvironment()", "context()"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(here, monkeypatch, call, named):
@@ -282,7 +285,7 @@ def test_what_is_not_supported_is_refused_by_name(here, monkeypatch, call, named
     monkeypatch.setenv("PATH", here.env["PATH"])
     monkeypatch.setenv("DDPW_HOME", str(here.home))
     auto = submitit.AutoExecutor("x")
-    with pytest.raises((ValueError, NameError, AttributeError, RuntimeError)) as refusal:
+    with pytest.raises((ValueError, NameError, AttributeError, TypeError)) as refusal:
         eval(call, {"auto": auto, "submitit": submitit})
     assert named in str(refusal.value) and not auto.parameters and not here.jobs()
 

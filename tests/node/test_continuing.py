@@ -1,7 +1,5 @@
 """should_stop, requeue, retry and after."""
 
-import os
-
 import pytest
 
 from ..sandbox import eventually

@@ -1,6 +1,8 @@
-"""submitit's interface on top of ddpw_hpc. It needs no submitit to be installed.
+"""submitit's interface on top of ddpw_hpc.
 
-Write `from ddpw_hpc.integrations import submitit` in place of `import submitit`.
+Write `from ddpw_hpc.integrations import submitit` in place of `import submitit`. The executors and
+their jobs are ours. What starts no job, such as JobEnvironment and the errors, is submitit's own,
+so a program may import both.
 """
 
 from __future__ import annotations
@@ -8,11 +10,13 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from submitit import DebugExecutor, DebugJob, JobEnvironment
+from submitit import __version__ as __version__
+
+from . import core, helpers
+
 if TYPE_CHECKING:
-    from . import core, helpers
-    from .debug import DebugJob
-    from .environment import JobEnvironment
-    from .executors import AutoExecutor, DebugExecutor, Executor, LocalExecutor, SlurmExecutor
+    from .executors import AutoExecutor, Executor, LocalExecutor, SlurmExecutor
     from .jobs import Job, LocalJob, SlurmJob
 
 __all__ = [
@@ -31,21 +35,14 @@ __all__ = [
 ]
 
 
-def _module_of(name: str) -> str:
-    if name.endswith("Executor"):
-        return "executors"
-    return {"JobEnvironment": "environment", "DebugJob": "debug"}.get(name, "jobs")
-
-
 def __getattr__(name: str) -> Any:
     # Every rank imports this package, and most need nothing that submits jobs.
     if name not in __all__:
         raise AttributeError(
             f"submitit.{name} is not supported by ddpw_hpc, which has {', '.join(__all__)}."
         )
-    if name.islower():
-        return import_module(f".{name}", __name__)
-    return getattr(import_module(f".{_module_of(name)}", __name__), name)
+    module = ".executors" if name.endswith("Executor") else ".jobs"
+    return getattr(import_module(module, __name__), name)
 
 
 def __dir__() -> list[str]:

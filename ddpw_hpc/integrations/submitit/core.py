@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import sys
-from types import SimpleNamespace
 from typing import Any
 
-from . import errors, helpers
-from .paths import JobPaths
+from submitit.core import job_environment, utils
 
-utils = SimpleNamespace(
-    CommandFunction=helpers.CommandFunction,
-    DelayedSubmission=helpers.DelayedSubmission,
-    FailedJobError=errors.FailedJobError,
-    FailedSubmissionError=errors.FailedSubmissionError,
-    JobPaths=JobPaths,
-    UncompletedJobError=errors.UncompletedJobError,
-    environment_variables=helpers.environment_variables,
-)
+__all__ = ["job_environment", "utils"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("core", "job_environment"):
+    if name == "core":
         return sys.modules[__name__.rpartition(".")[0]]
     raise AttributeError(f"submitit.core.{name} is not supported by ddpw_hpc.")

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import submitit
+from submitit.core.utils import DelayedSubmission, FailedSubmissionError, JobPaths
+
 from ...control.bundle.sweep_spec import SweepSpec, bounded
 from ...control.submit import submission
 from ...node.rank.checkpoint_method import method_of
@@ -20,13 +23,9 @@ from ...spec.platform import Platform
 from ...spec.retry import DEFAULT_ATTEMPTS, DEFAULT_REASONS, Retry
 from ..slurm_parameters import GENERAL, SLURM_KEYS, as_slurm_keys, translate
 from . import dependencies, task
-from .debug import DebugJob
-from .errors import FailedSubmissionError, error_of
-from .helpers import DelayedSubmission
 from .jobs import Job, LocalJob, R, SlurmJob
-from .paths import JobPaths
 
-_JOBS: dict[str, type[Job[Any]]] = {"slurm": SlurmJob, "local": LocalJob, "debug": DebugJob}
+_JOBS: dict[str, type[Job[Any]]] = {"slurm": SlurmJob, "local": LocalJob}
 _DEFAULTS = {"slurm": {"time": 5, "signal_delay_s": 90}, "local": {"time": 2, "signal_delay_s": 30}}
 _USED_HERE = (
     *("job_name", "time", "nodes", "gpus_per_node", "ntasks_per_node"),
@@ -96,10 +95,8 @@ class Executor:
             raise PlatformError(f"A local job has one node, not nodes={given['nodes']}.")
         return {GENERAL.get(k, k): v for k, v in given.items() if GENERAL.get(k, k) in _USED_HERE}
 
-    def _plan(self, parameters: dict[str, Any], own: dict[str, Any]) -> tuple[Platform, int | None]:
+    def _plan(self, parameters: dict[str, Any], own: dict[str, Any]) -> tuple[Platform, int]:
         """Return the Platform for these parameters, and how many jobs of an array run at once."""
-        if self.cluster == "debug":
-            return Platform(), None
         on_slurm = self.cluster == "slurm"
         given = _DEFAULTS[self.cluster] | {k: v for k, v in parameters.items() if v is not None}
         fields, at_once = translate(given | {"python": self.python}, time_the_task=not on_slurm)
@@ -110,8 +107,9 @@ class Executor:
         if waits_for := fields.get("slurm_additional_parameters", {}).get("dependency"):
             left, fields["after"] = dependencies.split(str(waits_for))
             fields["slurm_additional_parameters"]["dependency"] = left or None
+        fields["preload"] = ["submitit"]
         fields |= {name: value for name, value in own.items() if name != "pack"}
-        return Platform(**fields, target=self.cluster), at_once if on_slurm else None
+        return Platform(**fields, target=self.cluster), at_once
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Job[R]:
         """Submit one call, and return at once."""
@@ -171,16 +169,14 @@ class Executor:
 
     def _start(self, pending: _Pending) -> None:
         """Submit the calls as a job or as a sweep, and attach each Job to its part."""
-        if self.cluster == "debug" or not pending:
-            for job, call in pending:
-                DebugJob.__init__(job, self.folder, call)  # type: ignore[arg-type]
+        if not pending:
             return
         is_array = len(pending) > 1
         _ = JobPaths(self.folder, "0_0" if is_array else "0").folder  # It refuses a misplaced %a.
         try:
             stored = submission.submit(*self._specs([call for _, call in pending]))
         except DdpwError as error:
-            raise error_of(FailedSubmissionError, str(error)) from error
+            raise FailedSubmissionError(str(error)) from error
         first = task.job_id(stored, None)
         for index, (job, _) in enumerate(pending):
             job_id = f"{first}_{index}" if is_array else first
@@ -191,6 +187,9 @@ class Executor:
     def _specs(self, calls: list[DelayedSubmission]) -> tuple[JobSpec, SweepSpec | None]:
         platform, at_once = self._plan(self.parameters, self._own)
         first, given = calls[0], self.parameters
+        for call in calls:
+            if not callable(call.function):
+                raise TypeError(f"The task must be a function, not {call.function!r:.200}.")
         # partial() would take a partial apart, and the rank needs the function as it was given.
         function = task.Task(print)
         settings = task.Settings(
@@ -230,23 +229,22 @@ class LocalExecutor(Executor):
     cluster = "local"
 
 
-class DebugExecutor(Executor):
-    """An executor whose jobs run inside this process, when their outcome is asked for."""
-
-    cluster = "debug"
-
-
 class AutoExecutor(Executor):
     """An executor for Slurm if `srun` is on PATH, and otherwise for this machine.
 
     A parameter or an option with the prefix `slurm_` or `local_` counts only there.
     """
 
+    def __new__(cls, folder: Path | str = "", cluster: str | None = None, **options: Any) -> Any:
+        if cluster == "debug":  # Its calls run inside this process, so there is no job to start.
+            return submitit.AutoExecutor(folder, cluster, **options)
+        return super().__new__(cls)
+
     def __init__(self, folder: Path | str, cluster: str | None = None, **options: Any) -> None:
         self.cluster = cluster or self.which()
         if self.cluster not in _JOBS:
             raise ValueError(
-                f"cluster={cluster!r} is not supported by ddpw_hpc, which has {', '.join(_JOBS)}."
+                f"cluster={cluster!r} is not supported by ddpw_hpc, which has slurm, local and debug."
             )
         known = ("max_num_timeout", "max_pickle_size_gb", "python")
         super().__init__(folder, **self._for_this_cluster(options, (), known))
@@ -266,7 +264,7 @@ class AutoExecutor(Executor):
             if spelt in specific:
                 cluster, key = "slurm", spelt
                 warnings.warn(f"{spelt} is taken as slurm_{spelt}.", stacklevel=4)
-            if cluster not in _JOBS or key not in (*general, *specific):
+            if cluster not in (*_JOBS, "debug") or key not in (*general, *specific):
                 hint = did_you_mean(spelt, [*general, *(f"slurm_{name}" for name in specific)])
                 raise NameError(f"AutoExecutor has no parameter {spelt!r}.{hint}")
             if cluster == self.cluster:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
+
+from submitit.core.core import AsyncJobProxy
+from submitit.core.utils import DelayedSubmission, FailedJobError, JobPaths, UncompletedJobError
 
 from ...control import job as handles
 from ...control.monitor import results, status
@@ -25,12 +27,22 @@ from ...store.home import Home
 from ...store.schema import End
 from ...store.trials import Trials
 from . import task
-from .errors import FailedJobError, UncompletedJobError, error_of
-from .helpers import DelayedSubmission
-from .paths import JobPaths
 
 R = TypeVar("R")
 _RAISED_IN_TASK = ("exception", "peer", "result", "timeout")
+
+
+class _Paths(JobPaths):
+    """A task's folder and logs. The other files that submitit would keep there do not exist."""
+
+    def _refuse(self) -> NoReturn:
+        raise AttributeError(
+            "paths.submission_file, paths.submitted_pickle and paths.result_pickle are not "
+            "supported by ddpw_hpc, which keeps only the logs in the executor's folder. "
+            "Use job.submission() and job.results()."
+        )
+
+    submission_file = submitted_pickle = result_pickle = property(_refuse)
 
 
 class Job(Generic[R]):
@@ -56,7 +68,8 @@ class Job(Generic[R]):
         tasks: Sequence[int] | None = None,
     ) -> None:
         vars(self).pop("_before_use", None)
-        self._folder, self._stored, self._index, self._id = folder, stored, index, job_id
+        self._folder = Path(folder).expanduser().absolute()
+        self._stored, self._index, self._id = stored, index, job_id
         self._tasks = tuple(tasks or range(stored.platform.world_size))
 
     def __getattr__(self, name: str) -> Any:
@@ -79,7 +92,7 @@ class Job(Generic[R]):
 
     @property
     def paths(self) -> JobPaths:
-        return JobPaths(self._folder, self._id, self.task_id)
+        return _Paths(self._folder, self._id, self.task_id)
 
     def task(self, task_id: int) -> Job[R]:
         """Return the view of one task."""
@@ -179,7 +192,7 @@ class Job(Generic[R]):
         """Wait for the job, and return the error that `results` would raise, if any."""
         self.wait()
         if self._state() is State.CANCELLED:
-            return error_of(UncompletedJobError, f"Job {self._id} was cancelled.")
+            return UncompletedJobError(f"Job {self._id} was cancelled.")
         cause, end = self._failure()
         if cause is None:
             return None
@@ -187,7 +200,7 @@ class Job(Generic[R]):
         text = f"Job {self._id} has no result. {cause}"
         if cause.traceback.strip() not in text:
             text += f"\n{cause.traceback}"
-        error = error_of(FailedJobError if in_task else UncompletedJobError, text)
+        error = (FailedJobError if in_task else UncompletedJobError)(text)
         error.__cause__ = cause.__cause__
         return error
 
@@ -243,7 +256,7 @@ class Job(Generic[R]):
 
     def awaitable(self) -> AsyncJobProxy[R]:
         """Return the methods that wait for this job under asyncio."""
-        return AsyncJobProxy(self)
+        return AsyncJobProxy(self)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         if "_before_use" in vars(self):
@@ -268,27 +281,3 @@ class LocalJob(Job[R]):
 
     def get_info(self, mode: str = "force") -> dict[str, str]:
         return {"jobState": self.state}
-
-
-class AsyncJobProxy(Generic[R]):
-    """A job's waiting methods as coroutines. They look at the job every `poll_interval` seconds."""
-
-    def __init__(self, job: Job[R]) -> None:
-        self.job = job
-
-    async def wait(self, poll_interval: float = 1) -> None:
-        while not self.job.done():
-            await asyncio.sleep(poll_interval)
-
-    async def result(self, poll_interval: float = 1) -> R:
-        await self.wait(poll_interval)
-        return self.job.result()
-
-    async def results(self, poll_interval: float = 1) -> list[R]:
-        await self.wait(poll_interval)
-        return self.job.results()
-
-    def results_as_completed(self, poll_interval: float = 1) -> Iterator[Awaitable[R]]:
-        """Yield one awaitable for the value of each task."""
-        tasks = map(self.job.task, range(self.job.num_tasks))
-        return asyncio.as_completed([one.awaitable().result(poll_interval) for one in tasks])

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from submitit.core.utils import JobPaths
+
 from ...lifecycle.failures import is_clean_exit
 from ...node.rank import checkpoint_method
 from ...spec.environment import TORCHRUN_VARIABLES
 from ...spec.messages import say, warn
 from ...store import records
 from ...store.folder import JobFolder
-from . import environment
-from .paths import JobPaths
 
 OTHER_FUNCTION = "ddpw_function"
 """The keyword that holds a job's function, if that is not the first one of its array."""
@@ -70,9 +70,10 @@ class Task(functools.partial[Any]):
         if trial is not None:
             _heed_cancellation(cancellations(job), trial)
         continuation = checkpoint_method.Continuation(job, trial, settings.max_num_timeout)
-        _set_variables(job, trial, settings)
+        paths = JobPaths(settings.folder, job_id(job, trial), int(os.environ["RANK"]))
+        _set_variables(job, paths, settings)
         if not job.platform.secrets:  # Only the agent can mask them.
-            _copy_output(environment.JobEnvironment().paths, settings.stderr_to_stdout)
+            _copy_output(paths, settings.stderr_to_stdout)
         number = signal.Signals["SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")]
         try:
             return continuation.run(function, args, kwargs, number=number)
@@ -82,17 +83,20 @@ class Task(functools.partial[Any]):
             raise
 
 
-def _set_variables(job: JobFolder, trial: int | None, settings: Settings) -> None:
+def _set_variables(job: JobFolder, paths: JobPaths, settings: Settings) -> None:
     """Describe the task as submitit does, and take away what would make libraries form a group."""
-    rank, local_rank = int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"])
-    attempt = checkpoint_method.allocation(job, trial) if settings.cluster == "slurm" else None
-    begin = attempt.begin() if attempt else None
-    hosts = tuple(begin.hosts) if begin else ()
-    position = environment.Position(job_id(job, trial), rank, job.platform.world_size, hosts)
+    local_rank = int(os.environ["LOCAL_RANK"])
     for_training = os.environ.pop("DDPW_SET_FOR_TRAINING", "").split()
     for name in (*TORCHRUN_VARIABLES, *for_training, "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"):
         os.environ.pop(name, None)
-    os.environ.update(environment.variables(settings.cluster, settings.folder, position))
+    os.environ.update(SUBMITIT_EXECUTOR=settings.cluster, SUBMITIT_FOLDER=settings.folder)
+    array, _, index = str(paths.job_id).partition("_")
+    if settings.cluster == "local":
+        facts = {"JOB_ID": paths.job_id, "NTASKS": job.platform.world_size, "JOB_NUM_NODES": 1}
+        facts |= {"NODEID": 0, "GLOBALID": local_rank, "LOCALID": local_rank}
+        os.environ.update({f"SUBMITIT_LOCAL_{name}": str(fact) for name, fact in facts.items()})
+    elif index:  # Slurm's own values name the allocation, which runs one job after another.
+        os.environ.update(SLURM_ARRAY_JOB_ID=array, SLURM_ARRAY_TASK_ID=index)
     if each := settings.gpus_per_task:
         every = ",".join(map(str, range(job.platform.n_gpus_per_node)))
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
