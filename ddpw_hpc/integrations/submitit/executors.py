@@ -95,7 +95,7 @@ class Executor:
             raise PlatformError(f"A local job has one node, not nodes={given['nodes']}.")
         return {GENERAL.get(k, k): v for k, v in given.items() if GENERAL.get(k, k) in _USED_HERE}
 
-    def _plan(self, parameters: dict[str, Any], own: dict[str, Any]) -> tuple[Platform, int]:
+    def _plan(self, parameters: dict[str, Any], own: dict[str, Any]) -> tuple[Platform, int | None]:
         """Return the Platform for these parameters, and how many jobs of an array run at once."""
         on_slurm = self.cluster == "slurm"
         given = _DEFAULTS[self.cluster] | {k: v for k, v in parameters.items() if v is not None}
@@ -109,7 +109,9 @@ class Executor:
             fields["slurm_additional_parameters"]["dependency"] = left or None
         fields["preload"] = ["submitit"]
         fields |= {name: value for name, value in own.items() if name != "pack"}
-        return Platform(**fields, target=self.cluster), at_once
+        # On this machine, the free GPUs decide how many jobs with GPUs run at once.
+        is_bound = not on_slurm and fields.get("n_gpus_per_node")
+        return Platform(**fields, target=self.cluster), None if is_bound else at_once
 
     def submit(self, fn: Callable[..., R], /, *args: Any, **kwargs: Any) -> Job[R]:
         """Submit one call, and return at once."""
@@ -244,7 +246,7 @@ class AutoExecutor(Executor):
         self.cluster = cluster or self.which()
         if self.cluster not in _JOBS:
             raise ValueError(
-                f"cluster={cluster!r} is not supported by ddpw_hpc, which has slurm, local and debug."
+                f"cluster={cluster!r} is not supported. There are slurm, local and debug."
             )
         known = ("max_num_timeout", "max_pickle_size_gb", "python")
         super().__init__(folder, **self._for_this_cluster(options, (), known))
