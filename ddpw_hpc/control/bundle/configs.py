@@ -19,7 +19,10 @@ from ...spec.messages import warn
 _RESOLVER = re.compile(r"\$\{\s*([\w.-]+)\s*:")
 _VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*['\"]?(\w+)")
 _NOW = re.compile(r"\$\{now:[^${}]*\}")
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|(^|_|API)(KEY|PASS)(_|$)", re.I)
+_TARGET = re.compile(r"'_target_': '([\w.]+)'")
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|AUTH|(^|_|API)(KEY|PASS)(_|$)", re.I
+)
 _SHORTEST_SECRET = 6
 
 
@@ -29,6 +32,8 @@ class Configs:
     def __init__(self) -> None:
         self._state = ConfigState()
         self._left_behind: dict[str, str] = {}
+        self.targets: set[str] = set()
+        """The dotted names of the classes and functions that Hydra may instantiate from them."""
 
     def note(self, obj: Any) -> None:
         """Prepare an object for pickling, if it is a config. A nested node brings its root."""
@@ -38,6 +43,7 @@ class Configs:
             return
         api, text = omegaconf.OmegaConf, repr(obj)
         self._state.used.update(_RESOLVER.findall(text))
+        self.targets.update(_TARGET.findall(text))
         variables = os.environ.keys() & _VARIABLE.findall(text)
         for name in variables:
             is_secret = _SECRET_NAME.search(name)
@@ -85,6 +91,12 @@ class Configs:
         if holder and holder.initialized():
             self._state.hydra = _hydra_as_data(holder.get())
         return self._state
+
+
+def secrets_read_by(config: Any) -> dict[str, str]:
+    """Return the secret variables that a config reads with `oc.env`, and their values."""
+    names = filter(_SECRET_NAME.search, os.environ.keys() & _VARIABLE.findall(repr(config)))
+    return {name: os.environ[name] for name in names if len(os.environ[name]) >= _SHORTEST_SECRET}
 
 
 def _secret_values() -> list[str]:

@@ -162,6 +162,7 @@ class TaskPickler:
         scope = self._scope()
         scope.settings, scope.configs = caller_settings.capture(), self.configs.state()
         pickler.dump(scope)
+        self.modules |= self.configs.targets
 
     def _optional_pickle(self, value: object) -> bytes:
         """Pickle what the task may do without, so it does not tie the job to this Python."""
