@@ -29,6 +29,8 @@ class SweepSpec:
     """Each trial's arguments. Those of the JobSpec are common to all."""
     parallelism: int | None = None
     pack: bool = True
+    labels: list[dict[str, Any]] | None = None
+    """What the table of trials shows for each trial, in place of its arguments."""
 
 
 def bounded(items: Iterable[T]) -> list[T]:
@@ -72,11 +74,11 @@ def _label(value: Any) -> Any:
 
 
 def packed(
-    calls: list[Call], function: Callable[..., Any] | None, pickler: TaskPickler
+    sweep: SweepSpec, function: Callable[..., Any] | None, pickler: TaskPickler
 ) -> Iterator[tuple[dict[str, Any], bytes]]:
     """Yield each trial's parameters for the table of trials, and its pickled arguments."""
     names = _positional_names(function)
-    for index, (args, kwargs) in enumerate(calls):
+    for index, (args, kwargs) in enumerate(sweep.calls):
         buffer = io.BytesIO()
         try:
             pickler.pickler(buffer).dump((args, kwargs))
@@ -87,4 +89,5 @@ def packed(
         labels = {
             names[i] if i < len(names) else f"arg{i + 1}": value for i, value in enumerate(args)
         }
-        yield {name: _label(value) for name, value in (labels | kwargs).items()}, buffer.getvalue()
+        shown = sweep.labels[index] if sweep.labels else labels | kwargs
+        yield {name: _label(value) for name, value in shown.items()}, buffer.getvalue()

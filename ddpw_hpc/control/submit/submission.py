@@ -83,7 +83,7 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     plan, pickler = _plan(request, sweep) if sweep else None, TaskPickler(spec.function or print)
     away = request.places is not None
     if sweep:
-        trials.write_arguments(job, packed(sweep.calls, spec.function, pickler))
+        trials.write_arguments(job, packed(sweep, spec.function, pickler))
     if spec.function is None:
         draft = project_code.for_command(spec, away=away)
     else:
