@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _SECONDS = ("%S", "%s", "%f", "%T", "%X", "%c")
 _PATIENCE = 120
+_SWEEP_KEYS = ("hydra.sweep.dir", "hydra.sweep.subdir")
 
 
 def keep_apart() -> None:
@@ -55,32 +56,93 @@ def _wrap_run_job(utils: Any) -> None:
             vars(module)["run_job"] = run_job
 
 
-def _settle(config: Any, key: str, subkey: str | None) -> None:
-    """Point the config at the folder that this run gets."""
+def plain(run_job: Any) -> Any:
+    """Return Hydra's `run_job` as it was before `keep_apart`."""
+    return run_job.__wrapped__ if hasattr(run_job, "keeps_apart") else run_job
+
+
+def resolved(config: Any, read: Callable[[], str]) -> str:
+    """Return what `read` gives while `${hydra:...}` refers to this config."""
     from hydra.core.hydra_config import HydraConfig
-    from omegaconf import OmegaConf, read_write
 
-    def named() -> str:
-        parts = (str(OmegaConf.select(config, name)) for name in (key, subkey) if name)
-        return os.path.abspath(os.path.join(*parts))
-
-    holder, clock = HydraConfig.instance(), OmegaConf.get_cache(config)["now"]
-    before = holder.cfg
-    holder.set_config(config)  # The folder's name may use `${hydra:...}`.
+    holder = HydraConfig.instance()
+    before, holder.cfg = holder.cfg, config  # `set_config` would spend its time on a copy.
     try:
-        asked, times = named(), dict(clock)
-        clock.update({pattern: ",".join(pattern) for pattern in times})
-        timeless = named()  # It has the patterns of `${now:...}` in place of the time.
-        clock.update(times)
+        return read()
     finally:
         holder.cfg = before
-    if timeless != asked and any(code in timeless for code in _SECONDS):
+
+
+def _named(config: Any, *keys: str | None) -> str:
+    from omegaconf import OmegaConf
+
+    parts = (str(OmegaConf.select(config, key)) for key in keys if key)
+    return resolved(config, lambda: os.path.abspath(os.path.join(*parts)))
+
+
+def _pattern(config: Any, asked: str, *keys: str | None) -> str | None:
+    """Return the folder with the patterns of `${now:...}` in it, if it is named by the second."""
+    from omegaconf import OmegaConf
+
+    times = dict(clock := OmegaConf.get_cache(config)["now"])
+    clock.update({pattern: ",".join(pattern) for pattern in times})
+    try:
+        timeless = _named(config, *keys)
+    finally:
+        clock.update(times)
+    return timeless if timeless != asked and any(code in timeless for code in _SECONDS) else None
+
+
+def _settle(config: Any, key: str, subkey: str | None) -> None:
+    """Point the config at the folder that this run gets."""
+    asked = _named(config, key, subkey)
+    if timeless := _pattern(config, asked, key, subkey):
         folder = _timed(asked, f"{timeless} {config.hydra.overrides.task}")
     else:
         folder = _fixed(asked)
+    _point(config, subkey or key, asked, folder)
+
+
+def settle_trial(config: Any) -> str:
+    """Point the config of a launcher's trial at its folder, and return that.
+
+    It is the same on every rank and in every try, so that a trial can resume from its files.
+    """
+    asked, inside = _named(config, *_SWEEP_KEYS), config.hydra.output_subdir
+
+    def choose() -> str:
+        if not (inside and _is_below(inside) and _pattern(config, asked, *_SWEEP_KEYS)):
+            return _fixed(asked)
+        if (folder := _new_folder(asked, inside)) != asked:
+            _say(f"warning: another run has Hydra's folder {asked}, so this one gets {folder}.")
+        return folder
+
+    subject = f"{os.environ['DDPW_TRIAL']} {asked}"
+    folder = _agreed(_record(os.environ["DDPW_JOB_DIR"], subject), choose)
+    _point(config, _SWEEP_KEYS[1], asked, folder)
+    return folder
+
+
+def _is_below(path: str) -> bool:
+    return not os.path.isabs(path) and os.path.normpath(path).split(os.sep)[0] not in (".", "..")
+
+
+def of_trial(config: Any, job_folder: str, trial: int) -> str:
+    """Return the folder that `settle_trial` has chosen, or else the one that the config names."""
+    asked = _named(config, *_SWEEP_KEYS)
+    try:
+        with open(_record(job_folder, f"{trial} {asked}"), "rb") as file:
+            return os.fsdecode(file.read().rstrip(b"\0")) or asked
+    except FileNotFoundError:
+        return asked
+
+
+def _point(config: Any, key: str, asked: str, folder: str) -> None:
+    from omegaconf import OmegaConf, read_write
+
     if folder != asked:
         with read_write(config.hydra):
-            OmegaConf.update(config, subkey or key, folder.replace("${", "\\${"))
+            OmegaConf.update(config, key, folder.replace("${", "\\${"))
     if (ranks := os.environ.get("WORLD_SIZE", "1")) != "1":
         _say(
             f"Hydra's output folder is {folder}. Unless its name depends on the rank, all {ranks} "
@@ -121,12 +183,15 @@ def _fixed(asked: str) -> str:
     return _fixed(folder)
 
 
-def _new_folder(wanted: str) -> str:
-    """Create the folder, with a number after its name if that is taken, and return its path."""
+def _new_folder(wanted: str, inside: str = "") -> str:
+    """Create the folder, with a number after its name if that is taken, and return its path.
+
+    With `inside`, it is taken only if it has that subfolder.
+    """
     path, number = wanted, 1
     while True:
         try:
-            os.makedirs(path)
+            os.makedirs(os.path.join(path, inside))
             return path
         except FileExistsError:
             number += 1
@@ -136,15 +201,19 @@ def _new_folder(wanted: str) -> str:
 def _record(parent: str, subject: str) -> str:
     import hashlib
 
-    os.makedirs(folder := os.path.join(parent, "hydra"), exist_ok=True)
-    return os.path.join(folder, hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
+    return os.path.join(parent, "hydra", hashlib.sha256(os.fsencode(subject)).hexdigest()[:16])
 
 
 def _agreed(record: str, choose: Callable[[], str]) -> str:
     """Return what the first process to come here has chosen, and written to the file `record`."""
+    os.makedirs(os.path.dirname(record), exist_ok=True)
     try:
         with open(record, "xb") as file:
-            file.write(os.fsencode(choice := choose()) + b"\0")
+            try:
+                file.write(os.fsencode(choice := choose()) + b"\0")
+            except BaseException:
+                os.unlink(record)  # The next try must not wait for a choice that never comes.
+                raise
         return choice
     except FileExistsError:
         deadline = time.monotonic() + _PATIENCE
