@@ -77,7 +77,9 @@ class Multirun:
     def _read(self, keys: Mapping[str, Any]) -> hydra_settings.Settings:
         written: Any = OmegaConf.to_container(self._config.hydra.launcher)
         chosen = {
-            key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+            key: OmegaConf.to_container(value, resolve=True)
+            if OmegaConf.is_config(value)
+            else value
             for key, value in keys.items()
             if written.get(key) != f"${{.fallback.{key}}}"
         }
