@@ -5,6 +5,8 @@ Each trial's config is composed here, in the caller, so that no later edit can c
 
 from __future__ import annotations
 
+import dataclasses
+import io
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,9 +35,11 @@ from ..spec.errors import DdpwError, PlatformError
 from ..spec.jobspec import JobSpec
 from ..spec.messages import plural, say, warn
 from ..spec.states import State
+from ..store import pickles
 from ..store.folder import JobFolder
 from . import hydra_settings
-from .hydra_trial import App, Task, job_id
+from .hydra_trial import OUTCOME, App, Task
+from .submitit.task import job_id
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +93,7 @@ class Multirun:
                     f"{key} holds the value of {name}, which looks like a secret and would be "
                     f"stored with the job. Use hydra.launcher.secrets=[{name}] instead."
                 )
-        fallback = chosen.pop("fallback")
+        fallback: Any = chosen.pop("fallback")
         return hydra_settings.read(chosen, fallback)
 
     def _check_detach(self, is_basic: bool) -> None:
@@ -142,12 +146,13 @@ class Multirun:
         return config
 
     def _app(self) -> App:
-        search_path = self._context.config_loader.get_search_path().get_path()
+        context: Any = self._context
+        search_path = context.config_loader.get_search_path().get_path()
         return App(
             version.getbase(),
             [(str(element.provider), str(element.path)) for element in search_path],
             list(_own_entries(ConfigStore.instance().repo)),
-            self._callbacks(),
+            dataclasses.replace(context, config_loader=None, callbacks=self._callbacks()),
         )
 
     def _callbacks(self) -> Any:
@@ -228,8 +233,12 @@ def _with_outcome(outcome: JobReturn, trial: Trial) -> JobReturn:
         outcome.return_value = trial.result()
         return outcome
     outcome.status, outcome.return_value = JobStatus.FAILED, LauncherError(str(error))
-    # Sweepers and callers expect the task's own exception. Ours has its traceback, as text.
-    if original := error.__cause__:
+    if original := error.__cause__:  # Sweepers and callers expect the task's own exception.
+        with suppress(Exception):
+            own: JobReturn = pickles.Unpickler(io.BytesIO(vars(original).pop(OUTCOME))).load()
+            kept = ("cfg", "hydra_cfg", "working_dir")
+            return dataclasses.replace(own, **{name: getattr(outcome, name) for name in kept})
+        # Our error has the traceback, as text.
         outcome.return_value, error.__cause__, original.__cause__ = original, None, error
     return outcome
 
@@ -241,7 +250,7 @@ def _described(job: JobFolder, index: int, config: DictConfig) -> JobReturn:
     outcome = JobReturn(overrides)
     outcome.status, outcome.task_name = JobStatus.COMPLETED, settings.job.name
     with flag_override(settings, ["readonly", "struct"], False):
-        settings.job.id = job_id(job.id, index)
+        settings.job.id = job_id(job, index)
         with suppress(OmegaConfBaseException):  # Its name may need a variable of the rank's.
             folder = hydra_folders.of_trial(config, str(job.path), index)
             settings.runtime.output_dir = folder.replace("${", "\\${")

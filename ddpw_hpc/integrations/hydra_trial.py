@@ -5,18 +5,27 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 from hydra import version
 from hydra.core import utils
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from ..node.common import hydra_folders, project_imports
 from ..store.folder import JobFolder
+from . import hydra_surroundings
+from .submitit.task import job_id
+
+OUTCOME = "_ddpw_job_return"
+"""The attribute of a task's exception that holds its pickled JobReturn.
+
+From version 1.4 on, Hydra keeps the exception's frames in that.
+"""
 
 
 @dataclasses.dataclass
@@ -28,8 +37,9 @@ class App:
     """Each provider of configs, with its path."""
     stored: list[Any]
     """The program's own entries in the ConfigStore."""
-    callbacks: Any
-    """Hydra's callbacks, or their class if the rank has to build them from the config."""
+    context: Any
+    """The HydraContext without its loader. In place of callbacks that the rank has to build from
+    the config, it has their class."""
 
 
 class Task(functools.partial[Any]):
@@ -38,30 +48,38 @@ class Task(functools.partial[Any]):
     It is a partial so that the app's function decides what the job's project and imports are.
     """
 
-    def __call__(self, /, config: DictConfig, *, app: App) -> Any:  # type: ignore[override]
+    def __call__(self, /, config: DictConfig, *, app: App) -> Any:
         rank, composer = int(os.environ["RANK"]), _Composer(app, config.hydra.job.name)
         version.VersionBase.instance().setbase(app.version_base)
         utils.JobRuntime().set("name", config.hydra.job.name)
         GlobalHydra.instance().hydra = composer  # type: ignore[assignment]
+        job, trial = JobFolder(Path(os.environ["DDPW_JOB_DIR"])), int(os.environ["DDPW_TRIAL"])
         with flag_override(config.hydra, "readonly", False):
-            config.hydra.job.id = job_id(os.environ["DDPW_JOB_ID"], os.environ["DDPW_TRIAL"])
+            config.hydra.job.id = job_id(job, trial)
             config.hydra.runtime.cwd = os.getcwd()
+            logs = hydra_folders.resolved(config, lambda: config.hydra.launcher.submitit_folder)
+            hydra_surroundings.enter(job, config.hydra.job.id, os.path.abspath(str(logs)))
             folder = hydra_folders.settle_trial(config)
         if rank:
             _keep_files_apart(config, folder, rank)
-        callbacks = app.callbacks(config) if isinstance(app.callbacks, type) else app.callbacks
+        context = dataclasses.replace(app.context, config_loader=composer)
+        if isinstance(context.callbacks, type):
+            context.callbacks = context.callbacks(config)
         outcome = hydra_folders.plain(utils.run_job)(
-            hydra_context=HydraContext(composer, callbacks),  # type: ignore[arg-type]
+            hydra_context=context,
             task_function=self.func,
             config=config,
             job_dir_key="hydra.sweep.dir",
             job_subdir_key="hydra.sweep.subdir",
         )
-        return outcome.return_value  # This raises the exception that `run_job` has caught.
-
-
-def job_id(sweep: str, trial: int | str) -> str:
-    return f"{sweep}_{trial}"
+        try:
+            return outcome.return_value  # This raises the exception that `run_job` has caught.
+        except Exception as error:
+            if getattr(outcome, "_remote_traceback", None):
+                with suppress(Exception):  # Without it, the traceback is shown as text.
+                    outcome.cfg = outcome.hydra_cfg = None
+                    vars(error)[OUTCOME] = cloudpickle.dumps(outcome)
+            raise
 
 
 def _keep_files_apart(config: DictConfig, folder: str, rank: int) -> None:

@@ -3,9 +3,16 @@
 import os
 
 import pytest
+from hydra.core.plugins import Plugins
 from hydra.test_utils import launcher_common_tests as suites
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module", autouse=True)
+def plugins():
+    """Each test restores Hydra's state, which has to hold the plugins' configs by then."""
+    Plugins.instance()
 
 
 @pytest.fixture(autouse=True)
