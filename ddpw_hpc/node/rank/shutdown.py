@@ -5,15 +5,14 @@ from __future__ import annotations
 import atexit
 import ctypes
 import gc
-import io
 import itertools
 import os
 import sys
 import threading
-from contextlib import suppress
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import NoReturn
 
+from ..common import open_files
 from ..common.project_imports import is_installed
 
 # Globals of these types are kept: they have no finaliser, and a `__del__` may still need them.
@@ -36,7 +35,7 @@ def leave(code: int, inherited_modules: int) -> NoReturn:
         _kept = _groups_of_ddp()
         _release_globals(inherited_modules)
         gc.collect()
-        _close_files()
+        open_files.close_all()
         _LIBC.fflush(None)
     finally:
         os._exit(code)
@@ -64,22 +63,3 @@ def _release_globals(inherited: int) -> None:
             for key in reversed(list(names)):
                 if not key.startswith("__") and not issubclass(type(names[key]), _KEPT):
                     names[key] = None
-
-
-def _close_files() -> None:
-    """Flush all open files, and close those that wrap another, such as compressors.
-
-    Outer layers go first: text, then compressors and the like, then buffers.
-    """
-    streams = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-    files = [obj for obj in gc.get_objects() if issubclass(type(obj), io._io._IOBase)]  # type: ignore[attr-defined]
-    for file in (*(f for f in files if isinstance(f, io.TextIOBase)), *streams):
-        with suppress(Exception):
-            file.flush()  # type: ignore[union-attr]
-    for file in reversed(files):
-        if type(file).__module__ != "_io":
-            with suppress(Exception):
-                file.close()
-    for file in files:
-        with suppress(Exception):
-            file.flush()
