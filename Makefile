@@ -6,7 +6,8 @@ JOBS ?= 5
 # Libraries are compiled when first imported, since most of their files never are.
 unexport PYTHONDONTWRITEBYTECODE
 LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb, sklearn.datasets, \
-	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit
+	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit, \
+	transformers.trainer, pytorch_lightning
 
 .PHONY: demo quick test suite lab-packages lab-tools lint bench gpu-check
 

@@ -9,7 +9,10 @@ import typer
 
 from ..control.config.platform_text import REPEATED, SINGLE, platform_from
 
-_SWITCHES = {"bind_cpus": "Give each rank cores of its own, near its GPU."}
+_SWITCHES = {
+    "bind_cpus": "Give each rank cores of its own, near its GPU.",
+    "auto_resume": "Save and continue a Hugging Face or Lightning Trainer that is interrupted.",
+}
 
 
 def with_platform(command: Callable[..., None]) -> Callable[..., None]:

@@ -44,6 +44,7 @@ OWN_VARIABLES = frozenset(
         "DDPW_VIEW",
         "DDPW_VIEW_BASE",
         "DDPW_SHIELD",
+        "DDPW_AUTO_RESUME",
         "DDPW_THREADS",
         "DDPW_REACHED_AT",
         RAY_TOKEN,

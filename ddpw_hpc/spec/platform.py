@@ -162,6 +162,8 @@ class Platform:
     """Whether each rank of an MPI program is meant to be alone in its own MPI world."""
     include: list[str] = _field(checks.paths, list)
     """Paths or patterns in the project to freeze and send, although they are ignored or large."""
+    auto_resume: bool = _field(checks.flag, False)
+    """Whether a Hugging Face or Lightning Trainer saves at the stop notice, and continues later."""
 
     def __init__(self, *args: Any, **fields: Any) -> None:
         if len(args) > len(_FIELDS) or any(name in fields for name in list(_FIELDS)[: len(args)]):
@@ -306,8 +308,9 @@ def _on_ray(given: Mapping[str, Any]) -> dict[str, Any]:
         )
     if given.get("ipc_groups"):
         raise PlatformError(f"{once}, so there are no ranks for ipc_groups. Leave it out.")
-    if given.get("bind_cpus"):
-        raise PlatformError(f"{once}, so there are no ranks for bind_cpus. Leave it out.")
+    for name in ("bind_cpus", "auto_resume"):
+        if given.get(name):
+            raise PlatformError(f"{once}, so there are no ranks for {name}. Leave it out.")
     return {"n_procs_per_node": 1, "ipc_groups": None}
 
 

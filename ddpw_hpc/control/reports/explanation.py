@@ -13,6 +13,7 @@ from ...spec.messages import plural
 from ...spec.platform import Platform, summary
 from ...spec.states import State
 from ...spec.units import GIB, show_bytes, show_seconds
+from ...store import resuming
 from ...store.folder import Attempt, JobFolder
 from ...store.schema import End, Failure, Usage
 from ...store.trials import Trials
@@ -48,7 +49,7 @@ def explain(job: JobFolder, report: Report) -> str:
     earlier = attempts if report.state is State.PENDING else attempts[:-1]
     if attempts[len(earlier) :]:
         parts += verdict.remarks(report.end, attempts[-1].done().values())
-        parts += _fresh_start(attempts)
+        parts += _fresh_start(job, attempts)
     parts += file_remarks.lines(job)
     parts.append(f"Asked for: {summary(job.platform.replace(target=job.where))}.")
     if attempts:
@@ -83,16 +84,21 @@ def _trials(job: JobFolder, *, ended: bool) -> Iterator[str]:
         yield " ".join([f"Trial {index}:", *remarks])
 
 
-def _fresh_start(attempts: list[Attempt]) -> Iterator[str]:
-    """Warn if the last attempt continues an interrupted one, and may have repeated its work."""
+def _fresh_start(job: JobFolder, attempts: list[Attempt]) -> Iterator[str]:
+    """Say where the last attempt resumed, or warn that it may have repeated earlier work."""
     last, begin = attempts[-1], attempts[-1].begin()
     before = attempts[-2].end() if len(attempts) > 1 else None
     was_cut_off = before and before.reason in ("preempted", "timeout", "worker_lost")
-    if was_cut_off and begin and begin.has_checkpoints is False:
+    if start := resuming.start_of(last):
+        yield from [f"Attempt {last.number}: {start}"] if last.number else []
+    elif job.platform.auto_resume and not job.manifest.sweep:
+        yield resuming.NO_TRAINER
+    elif was_cut_off and begin and begin.has_checkpoints is False:
         yield (
             f"Attempt {last.number} may have started over. ddpw runs the program again from its "
-            "first line, and nothing was in context().checkpoint_dir. A program that saves "
-            "elsewhere must be told to resume, as with resume_from_checkpoint or ckpt_path."
+            "first line, and nothing was in context().checkpoint_dir. A Hugging Face or Lightning "
+            "Trainer continues with auto_resume=True or --auto-resume. Any other program that "
+            "saves elsewhere must be told to resume."
         )
 
 

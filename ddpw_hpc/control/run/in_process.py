@@ -41,6 +41,7 @@ _NEED_THE_AGENT = (
     "retry",
     "after",
     "bind_cpus",
+    "auto_resume",
 )
 
 

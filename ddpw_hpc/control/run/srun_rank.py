@@ -41,6 +41,7 @@ _NEEDS_AN_AGENT = (
     "timeout_seconds",
     "hang_timeout",
     "bind_cpus",
+    "auto_resume",
 )
 _calls = itertools.count()
 

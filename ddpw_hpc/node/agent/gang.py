@@ -21,6 +21,7 @@ from ...store.schema import Done, Failure, Stacks
 from ..common import rendezvous, stacks
 from ..common.lookout import Lookout
 from ..common.stop_board import Board
+from ..frameworks.resume_watch import ResumeWatch
 from .hang_watch import HangWatch
 from .node_state import Node
 from .rank_process import RankProcess
@@ -45,6 +46,7 @@ class Gang:
         self._hangs = platform.hang_timeout and HangWatch(
             platform.hang_timeout, stage, node.index, platform.n_nodes
         )
+        self._resuming = ResumeWatch(platform) if platform.auto_resume and not node.index else None
         self._signals, self._kills = RankSignals(node, self._board), Kills(node.cgroup)
         # What concerns the whole of a sweep's worker comes with a nudge, or is rare.
         self._lookout = Lookout(stage, is_quiet=True)
@@ -210,6 +212,8 @@ class Gang:
             self._others_done = True
         near_limit = time.monotonic() >= self._limit() - self._notice()
         self._agreement.advance(names, wanted=near_limit or node.on_notice(outer))
+        if self._resuming and self._children:
+            self._resuming.check(names, self._children[0].started, self._children[0].log.write)
         for request in set(stacks.requests(names)) - self._answered:
             self._answer(request)
 

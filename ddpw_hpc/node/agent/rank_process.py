@@ -105,7 +105,8 @@ class RankProcess:
         self.code, self.ended_at = code, time.time()
         clean = code == 0 and not self._owes_result
         ours = stopped and (code >= 0 or -code in (signal.SIGTERM, signal.SIGKILL))
-        if self.failure or clean or ours or (requeued and code >= 0):
+        left = requeued and (code >= 0 or -code == signal.SIGKILL)  # A trainer kills its shell.
+        if self.failure or clean or ours or left:
             return
         crash = self.dump.decode(errors="replace").partition("Fatal Python error")[2]
         where = stacks.readable(crash, crashed=True)

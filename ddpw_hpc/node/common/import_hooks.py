@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+TRAINER_MODULES = ("transformers.trainer", "lightning.pytorch", "pytorch_lightning")
+"""The modules whose `Trainer` can resume under `auto_resume`."""
+
 
 class _Hook:
     """An import hook that calls back once a module has been imported, and then removes itself."""

@@ -65,6 +65,10 @@ class Board:
             time.sleep(0.005)
         return call >= words[_STOP_AT]
 
+    def ranks(self) -> int:
+        """Return the number of ranks that the agent has started on this node."""
+        return len(self._words) // _WORDS - 1
+
     def beat(self, local_rank: int) -> None:
         self._words[_WORDS * (local_rank + 1) + _BEATS] += 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from types import FrameType, ModuleType
@@ -12,14 +13,19 @@ from ...spec.messages import warn
 from ..common import grace, project_imports
 from ..common.stop_board import Board
 
+ASKS_TO_STOP = "_ddpw_asks_to_stop"
+"""The attribute of a Trainer that will call `should_stop()`, although it may not have yet."""
+
 
 def share_signals() -> None:
     """Replace Lightning's SIGTERM handler as soon as the task has imported Lightning."""
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        project_imports.when_imported(package, _replace_handler)
+        project_imports.when_imported(package, replace_handler)
 
 
-def _replace_handler(package: ModuleType) -> None:
+@functools.cache
+def replace_handler(package: ModuleType) -> None:
+    """Put our SIGTERM handler into one of Lightning's two packages."""
     module = sys.modules.get(f"{package.__name__}.trainer.connectors.signal_connector")
     connector: Any = getattr(module, "_SignalConnector", None)
     if hasattr(connector, "_sigterm_notifier_fn"):
@@ -39,7 +45,8 @@ def _note_termination(connector: Any, number: int, frame: FrameType | None) -> N
     stops at the training step that all ranks agree on.
     """
     board = Board(os.environ["DDPW_BOARD"])
-    if board.is_halting() or not board.calls() or not slurm_job.in_step():
+    will_ask = board.calls() or getattr(connector.trainer, ASKS_TO_STOP, False)
+    if board.is_halting() or not will_ask or not slurm_job.in_step():
         connector.received_sigterm = True
     else:
         grace.note_unheard()

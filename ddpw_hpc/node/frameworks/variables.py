@@ -22,4 +22,6 @@ def variables(platform: Platform, rank: int) -> dict[str, str]:
     values = marked(
         {name: value for name, value in defaults.items() if name not in own}, "TRAINING"
     )
+    if platform.auto_resume:
+        values["DDPW_AUTO_RESUME"] = "1"
     return values | slurm_job.as_task(rank, nodes, each)

@@ -22,7 +22,7 @@ from ...store.folder import Attempt, Launch
 from .. import payload
 from ..common import grace, hydra_folders, project_imports, startup, steps
 from ..common.stacks import STACK_SIGNAL
-from ..frameworks import lightning
+from ..frameworks import auto_resume, lightning
 from . import checkpoint_method, fork_safety, placeholders, seeds, shutdown, task_call
 
 
@@ -115,6 +115,7 @@ class _Rank:
         if "ddpw_hpc.node.context" in sys.modules:  # The agent has imported it for the task.
             grace.spare_children()
         lightning.share_signals()
+        auto_resume.await_trainers()
         hydra_folders.keep_apart()
         seeds.reseed_from_system()
         sys.argv = self._enter_project()

@@ -31,6 +31,15 @@ def _prepare() -> None:
         _load(common, "hydra_folders").keep_apart()
     if "DDPW_SHIELD" in os.environ:
         _load(common, "shield").install_at_start()
+    if "DDPW_AUTO_RESUME" in os.environ:
+        hooks = _load(common, "import_hooks")
+        for name in hooks.TRAINER_MODULES:
+            hooks.when_imported(name, _attach_to_trainer)
+
+
+def _attach_to_trainer(module: "Any") -> None:
+    """Load all of ddpw_hpc, which takes little time beside the framework that has just loaded."""
+    __import__("ddpw_hpc.node.frameworks.auto_resume", fromlist=["attach"]).attach(module)
 
 
 def _load_the_hidden_one() -> None:
