@@ -27,16 +27,18 @@ from .lightning_loaders import EpochStart, RandomState
 from .trainings import Training, model_traits
 
 _NEEDED = (
-    "_run_stage",
+    "_run_stage()",
+    "save_checkpoint(filepath, weights_only)",
     "_checkpoint_connector._parse_ckpt_path",
     "_logger_connector.log_metrics",
     "fit_loop._combined_loader",
     "fit_loop._data_fetcher",
-    "fit_loop.on_advance_start",
-    "fit_loop.on_iteration_done",
-    "fit_loop.epoch_loop.advance",
+    "fit_loop._last_train_dl_reload_epoch",
+    "fit_loop.on_advance_start()",
+    "fit_loop.on_iteration_done()",
+    "fit_loop.epoch_loop.advance(data_fetcher)",
     "fit_loop.epoch_loop.batch_progress.current.completed",
-    "fit_loop.epoch_loop.val_loop.on_iteration_done",
+    "fit_loop.epoch_loop.val_loop.on_iteration_done()",
 )
 _FILE = "model.ckpt"
 _tuned: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -101,6 +103,8 @@ class _OwnState:
     """None between two epochs."""
     metrics: dict[str, Any]
     accumulation: int
+    reload_epoch: float
+    """The epoch in which the training data was last loaded anew."""
 
 
 class _Run:
@@ -111,6 +115,7 @@ class _Run:
         self._loop = trainer.fit_loop
         self._to_restore: _OwnState | None = training.own_state() if training.checkpoint else None
         self._epoch_start = EpochStart()
+        self._started: list[Any] = []
         self._seen_step = 0
         self._is_save_due = False
 
@@ -173,13 +178,17 @@ class _Run:
 
     def _note_iter(self, start: Callable[[Any], Any], combined: Any) -> Any:
         if combined is self._loop._combined_loader:
-            self._epoch_start = EpochStart(RandomState.now(self._loaders))
+            lasting = [each for each in self._loaders if getattr(each, "persistent_workers", False)]
+            had_workers = any(each is old for each in lasting for old in self._started)
+            self._epoch_start = EpochStart(RandomState.now(self._loaders), had_workers=had_workers)
+            self._started = lasting
         return start(combined)
 
     def _before_epoch(self, begin_epoch: Callable[[], None]) -> None:
         if (own := self._to_restore) and own.epoch_start is None:
             self._to_restore = None
             self._end_restart()
+            self._loop._last_train_dl_reload_epoch = own.reload_epoch
             own.random.restore(self._loaders)
         self._pause(None)
         begin_epoch()
@@ -189,8 +198,8 @@ class _Run:
         if (own := self._to_restore) and own.epoch_start:
             self._to_restore = None
             self._end_restart()
-            is_first = self._trainer.current_epoch == 0
-            lightning_loaders.skip(fetcher, batches, own.epoch_start, is_first_epoch=is_first)
+            self._loop._last_train_dl_reload_epoch = own.reload_epoch
+            lightning_loaders.skip(fetcher, batches, own.epoch_start)
             self._epoch_start = own.epoch_start
             own.random.restore(self._loaders)
         elif batches == 0:
@@ -215,8 +224,8 @@ class _Run:
     def _save(self, epoch_start: EpochStart | None, *, finished: bool = False) -> None:
         trainer = self._trainer
         metrics = {name: value.cpu() for name, value in trainer.callback_metrics.items()}
-        random = RandomState.now(self._loaders)
-        own = _OwnState(random, epoch_start, metrics, trainer.accumulate_grad_batches)
+        random, reloaded = RandomState.now(self._loaders), self._loop._last_train_dl_reload_epoch
+        own = _OwnState(random, epoch_start, metrics, trainer.accumulate_grad_batches, reloaded)
         self._training.save(trainer.global_step, self._write, own, finished=finished)
         self._is_save_due = False
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from ...spec.messages import plural, warn
+from ...spec.messages import warn
 from ..context import context
 from . import patches
 
@@ -63,33 +63,31 @@ class EpochStart:
 
     at_iter: RandomState | None = None
     at_first_batch: RandomState | None = None
+    had_workers: bool = False
+    """Whether persistent workers ran already. A loader draws one more number to start them."""
 
 
-def skip(fetcher: Any, batches: int, start: EpochStart, *, is_first_epoch: bool) -> None:
+def skip(fetcher: Any, batches: int, start: EpochStart) -> None:
     """Bring Lightning's data fetcher to where it was after this many batches of the epoch."""
     loaders = fetcher.combined_loader.flattened
     if all(hasattr(loader, "load_state_dict") for loader in loaders):
         return  # Lightning has restored them.
     if obstacle := _obstacle(fetcher, start):
         _warn(
-            f"auto_resume cannot skip the {batches:,} batches of this epoch that were trained on, "
-            f"because {obstacle}. Some batches will be seen twice and others not at all. A loader "
-            "with state_dict() and load_state_dict() avoids that."
+            f"auto_resume cannot go to batch {batches:,} of this epoch, because {obstacle}. Some "
+            "batches will be seen twice and others not at all. A loader with state_dict() and "
+            "load_state_dict() avoids that."
         )
         return
-    assert start.at_iter
     assert start.at_first_batch
-    if is_first_epoch:  # Persistent workers draw a number only when they are started.
-        fetcher.combined_loader.reset()
-    start.at_iter.restore(loaders)
     if len(loaders) == 1 and _has_indices(loaders[0]):
-        _start_later(fetcher, loaders[0], batches - 1)
+        _start_later(fetcher, start, batches - 1)
     else:
         _warn(
-            f"auto_resume reads {batches:,} batches again to find its place in the epoch. That "
-            f"place is right only if the {plural(len(loaders), 'loader')} can repeat their order."
+            f"auto_resume reads this epoch's data again up to batch {batches:,}. That is the right "
+            "place only if the data comes in the same order as before."
         )
-        iter(fetcher)
+        _start_again(fetcher, start)
     start.at_first_batch.restore(loaders)
     for _ in range(batches - fetcher.fetched + len(getattr(fetcher, "batches", ()))):
         next(fetcher, None)
@@ -125,12 +123,23 @@ def _has_indices(loader: Any) -> bool:
         return False
 
 
-def _start_later(fetcher: Any, loader: Any, batches: int) -> None:
-    """Start the fetcher past this many batches, without loading them."""
+def _start_again(fetcher: Any, start: EpochStart) -> None:
+    """Start the epoch with new workers, and with the random numbers that it first had."""
+    assert start.at_iter
+    fetcher.combined_loader.reset()
+    if start.had_workers:
+        iter(fetcher)
+    start.at_iter.restore(fetcher.combined_loader.flattened)
+    iter(fetcher)
+
+
+def _start_later(fetcher: Any, start: EpochStart, batches: int) -> None:
+    """Start the fetcher past this many batches of its one loader, without loading them."""
+    (loader,) = fetcher.combined_loader.flattened
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     sampler = _LateSampler(getattr(loader, name), batches)
     with patches.replaced(loader, **{name: sampler}):
-        iter(fetcher)
+        _start_again(fetcher, start)
     sampler.skipped = 0  # Persistent workers keep this sampler for the later epochs.
     fetcher.fetched += batches
 

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ...spec.errors import DdpwError
 
-_MISSING = object()
-
 
 def require(owner: object, paths: Iterable[str], library: str, tested: str) -> None:
-    """Raise an error unless `owner` has the attributes at all these dotted paths."""
+    """Raise an error unless `owner` has the attributes at all these dotted paths.
+
+    A path such as `save(model, trial)` names a method that must take that many arguments.
+    """
     for path in paths:
-        found = owner
-        for name in path.split("."):
-            found = getattr(found, name, _MISSING)
-        if found is _MISSING:
+        names, is_method, parameters = path.removesuffix(")").partition("(")
+        try:
+            found: Any = functools.reduce(getattr, names.split("."), owner)
+            if is_method:
+                inspect.signature(found).bind(*parameters.split())
+        except (AttributeError, TypeError):
             raise DdpwError(
                 f"auto_resume cannot work with {library}, whose Trainer has no {path}. Install "
                 f"version {tested}, or leave out auto_resume and the AutoResume callback."
-            )
+            ) from None
 
 
 @contextmanager

@@ -21,8 +21,8 @@ from . import patches, switch
 from .trainings import Training, model_traits
 
 _NEEDED = (
-    "_save_checkpoint",
-    "_load_rng_state",
+    "_save_checkpoint(model, trial)",
+    "_load_rng_state(checkpoint)",
     "set_initial_training_values",
     "callback_handler.callbacks",
     "state.stateful_callbacks",
@@ -142,7 +142,7 @@ class _Run:
                 save_on_each_node=False,
                 push_to_hub=False,
             ):
-                trainer._save_checkpoint(trainer.model_wrapped, trial=None)
+                trainer._save_checkpoint(trainer.model_wrapped, None)
 
         self._training.save(trainer.state.global_step, write, result, finished=result is not None)
 
