@@ -7,6 +7,7 @@ that lie neither in the view nor in the project are passed through.
 
 from __future__ import annotations
 
+import _thread
 import builtins
 import io
 import os
@@ -17,11 +18,14 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from . import notes
+from . import moving, notes
 from .paths import Spot, View, status_of
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_PATH_KEYWORDS = ("file", "filename", "path", "database", "src", "dst", "f1", "f2")
 Call = Callable[..., Any]
+_moving_threads: set[int] = set()
+"""The threads that are moving a stray, and must see the files as they are."""
 
 
 class _Redirected:
@@ -33,8 +37,10 @@ class _Redirected:
         self.__doc__ = self.__wrapped__.__doc__
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        if not arguments or any(options.get(k) is not None for k in options if "dir_fd" in k):
+        is_relative = any(options.get(k) is not None for k in options if "dir_fd" in k)
+        if is_relative or _thread.get_ident() in _moving_threads:
             return self.__wrapped__(*arguments, **options)
+        arguments += tuple(options.pop(name) for name in _PATH_KEYWORDS if name in options)
         return self._handle(self.__wrapped__, *arguments, **options)
 
     def __reduce__(self) -> str:
@@ -102,8 +108,24 @@ class _Calls:
             self._view.link(spot.entry)  # The task may hand the path to code that is not Python.
         return spot
 
+    def _latest(self, path: Any) -> Any:
+        """Return the view's path for a path in the project that leads to a stray, else `path`."""
+        full = os.path.normpath(_absolute(path))
+        return self._view.base + full if self._view.stray_on(full) else path
+
+    def _bring_home(self, path: Any, *, or_its_folder: bool) -> None:
+        """Move a stray to the project, where it can be renamed or removed like any file."""
+        view, full = self._view, os.path.normpath(_absolute(path))
+        original = view.original(full) or full
+        if (stray := view.stray_on(original)) and (or_its_folder or stray == original):
+            _moving_threads.add(_thread.get_ident())
+            try:
+                moving.bring_home(view, stray)
+            finally:
+                _moving_threads.discard(_thread.get_ident())
+
     def look(self, call: Call, path: Any, *more: Any, **options: Any) -> Any:
-        spot = self._spot(path)
+        spot = self._spot(path := self._latest(path))
         return call(spot.path if spot and not spot.is_held else path, *more, **options)
 
     def resolve(self, call: Call, path: Any, **options: Any) -> Any:
@@ -124,6 +146,8 @@ class _Calls:
     def _entries(self, path: Any) -> list[Any] | None:
         """Return the entries of a folder that the view was built with, or None for any other."""
         spot = self._spot(path)
+        if not spot:
+            self._show_strays(os.path.normpath(_absolute(path)))
         if not spot or not spot.is_held or not self._view.is_frozen(spot.entry):
             return None
         self._view.fill(spot.entry)
@@ -138,11 +162,21 @@ class _Calls:
                 entries.append(_Entry(originals[entry.name], entry.path))
         return entries
 
-    def scan(self, call: Call, path: Any) -> Any:
+    def _show_strays(self, folder: str) -> None:
+        """Link to the strays of a folder in the project now, since the agent takes a moment."""
+        view = self._view
+        if stray := view.stray_on(folder):
+            moving.show(view, stray)
+        elif view.in_project(folder) and view.is_frozen(folder):
+            with suppress(OSError):
+                for name in {*posix.listdir(view.base + folder)} - {*posix.listdir(folder)}:
+                    moving.show(view, f"{folder}/{name}")
+
+    def scan(self, call: Call, path: Any = ".") -> Any:
         entries = self._entries(path)
         return call(path) if entries is None else _Entries(entries)
 
-    def list(self, call: Call, path: Any) -> Any:
+    def list(self, call: Call, path: Any = ".") -> Any:
         entries = self._entries(path)
         return call(path) if entries is None else [entry.name for entry in entries]
 
@@ -156,7 +190,7 @@ class _Calls:
             writes, replaces = bool(set(str(mode)) & set("wax+")), "w" in str(mode)
         if writes:
             return self._change(lambda to: call(to, *more, **options), [path], replaces)
-        return self._read(lambda to: call(to, *more, **options), path)
+        return self._read(lambda to: call(to, *more, **options), self._latest(path))
 
     def _read(self, call: Call, path: Any) -> Any:
         view, full = self._view, _absolute(path)
@@ -184,6 +218,7 @@ class _Calls:
         With `replaces`, the call overwrites the last of them.
         """
         view, targets, spots = self._view, [], []
+        paths = [self._latest(path) for path in paths]
         for path in paths:
             full = _absolute(path)
             original = view.original(full)
@@ -214,7 +249,19 @@ class _Calls:
     def change(self, call: Call, path: Any, *more: Any, **options: Any) -> Any:
         return self._change(lambda to: call(to, *more, **options), [path])
 
+    def remove(self, call: Call, path: Any, *more: Any, **options: Any) -> Any:
+        self._bring_home(path, or_its_folder=False)
+        return self.change(call, path, *more, **options)
+
+    def connect(self, call: Call, path: Any, *more: Any, **options: Any) -> Any:
+        """Open the original of a database, since other jobs may have it open too."""
+        if not self._view.original(_absolute(path)):
+            return call(path, *more, **options)
+        return self.change(call, path, *more, **options)
+
     def move(self, call: Call, *paths: Any, **options: Any) -> Any:
+        for path in paths:  # The view and the project may be on different file systems.
+            self._bring_home(path, or_its_folder=True)
         return self._change(lambda *to: call(*to, **options), paths, replaces=True)
 
     def link(self, call: Call, target: Any, *more: Any, **options: Any) -> Any:
@@ -227,7 +274,7 @@ class _Calls:
         return self._change(lambda to: call(target, to, *more[1:], **options), more[:1])
 
 
-def redirect(view: View) -> None:
+def redirect(view: View, when_imported: Call) -> None:
     """Replace the file functions of this interpreter, unless that has been done."""
     if type(builtins.open).__name__ == _Redirected.__name__:
         return
@@ -238,12 +285,13 @@ def redirect(view: View) -> None:
         (os, "stat lstat access", calls.look),
         (os, "scandir", calls.scan),
         (os, "listdir", calls.list),
-        (os, "mkdir remove unlink rmdir truncate utime chmod", calls.change),
+        (os, "mkdir truncate utime chmod", calls.change),
+        (os, "remove unlink rmdir", calls.remove),
         (os, "rename replace", calls.move),
         (os, "symlink link", calls.link),
         (os.path, "realpath", calls.resolve),
         (os.path, "samefile", calls.compare),
-        (shutil, "rmtree", calls.change),
+        (shutil, "rmtree", calls.remove),
     ]
     new = {}
     for module, names, handle in table:
@@ -255,6 +303,11 @@ def redirect(view: View) -> None:
     for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         able.update([new[id(old)] for old in able if id(old) in new])
     builtins.open = io.open
+
+    def redirect_databases(sqlite3: Any) -> None:
+        sqlite3.connect = sqlite3.dbapi2.connect = _Redirected(sqlite3, "connect", calls.connect)
+
+    when_imported("sqlite3", redirect_databases)
     # Python 3.10 and 3.13 keep copies of these functions for pathlib. Other versions have neither.
     for module_name, name in (("pathlib", "_NormalAccessor"), ("glob", "_StringGlobber")):
         holder = getattr(sys.modules.get(module_name), name, None)

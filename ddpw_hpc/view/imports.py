@@ -13,9 +13,9 @@ from . import calls
 from .paths import View
 
 
-def enter(view: View) -> None:
-    """Put this interpreter inside the view."""
-    calls.redirect(view)
+def enter(view: View, when_imported: calls.Call) -> None:
+    """Put this interpreter inside the view. `when_imported` calls back with a module."""
+    calls.redirect(view, when_imported)
     _note_edited_modules(view)
     if view.is_followed:
         _find_modules_in(view)
@@ -65,7 +65,7 @@ def _note_reading(view: View, path: str) -> None:
         view.note_reading(os.path.abspath(path), posix.stat(path))
 
 
-def enter_at_start(encoded: str) -> None:
+def enter_at_start(encoded: str, when_imported: calls.Call) -> None:
     """Enter the view as an interpreter starts. It starts again if its script has a frozen copy."""
     view = View.decode(encoded)
     script = sys.argv[0] if getattr(sys, "argv", None) else ""
@@ -75,4 +75,4 @@ def enter_at_start(encoded: str) -> None:
             os.execv(sys.executable, [*options, held, *sys.argv[1:]])
         if not view.original(os.path.abspath(script)):
             _note_reading(view, script)
-    enter(view)
+    enter(view, when_imported)

@@ -13,6 +13,8 @@ READ_FROZEN = "frozen"
 """The job has read this file as it was submitted, although the original has changed since."""
 OVERWROTE = "overwrote"
 """The job has replaced a version that is newer than its submission. The note holds that version."""
+NOT_REMOVED = "left"
+"""A shell or a native library has removed or renamed this in the view, and the original stays."""
 _LONGEST = 230
 
 

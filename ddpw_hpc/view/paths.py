@@ -81,6 +81,7 @@ class View:
         """Whether a script or a module that is asked for in the project comes from the view."""
         self._noted: set[tuple[str, str]] = set()
         self._read: set[str] = set()
+        self._is_held_folder: dict[str, bool] = {}
 
     def encode(self) -> str:
         return json.dumps({k: v for k, v in vars(self).items() if not k.startswith("_")})
@@ -141,6 +142,26 @@ class View:
     def is_stray(self, path: str) -> bool:
         found = status_of(self.base + path)
         return bool(found and not stat.S_ISLNK(found.st_mode)) and not self.is_frozen(path)
+
+    def stray_on(self, path: str) -> str | None:
+        """Return the stray that a normalised path in the project leads to or through, if any.
+
+        What a folder is in the view is looked up once, so a file in linked data costs no call.
+        """
+        at = self.root
+        for name in path[len(at) + 1 :].split("/") if path.startswith(f"{at}/") else ():
+            at = f"{at}/{name}"
+            if at not in self._is_held_folder or at == path:
+                if not (found := status_of(self.base + at)):
+                    return None
+                is_link = stat.S_ISLNK(found.st_mode)
+                if not is_link and not self.is_frozen(at):
+                    return at
+                if at != path:
+                    self._is_held_folder[at] = not is_link
+            if at != path and not self._is_held_folder[at]:
+                return None
+        return None
 
     def _is_hidden(self, path: str) -> bool:
         """Whether a file is code or configuration that was added while the job was queued."""
@@ -239,6 +260,17 @@ class View:
         is_held = self.in_project(path) and self.find(path).is_held and self.is_frozen(path)
         if self.is_edited(path) if is_held else self.submitted < found.st_mtime < self.built:
             self.note(notes.READ_LIVE, path)
+
+    def note_removal(self, path: str) -> None:
+        """Note it if a name has been taken from the view without Python, so the original stays."""
+        now, is_own = status_of(self.base + path), path.endswith("/__pycache__")
+        if is_own or (now and not stat.S_ISDIR(now.st_mode)) or not status_of(path):
+            return
+        with suppress(OSError):
+            if posix.readlink(path) == self.base + path:
+                return
+        if not self.has_written(path):
+            self.note(notes.NOT_REMOVED, path)
 
     def note_overwriting(self, spot: Spot) -> None:
         """Keep an original that is about to be replaced, if another wrote it after submission."""

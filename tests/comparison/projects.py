@@ -125,7 +125,7 @@ LOOSE_SCRIPTS = Project(
             args = parser.parse_args()
             print(sys.argv[1:], args.epochs, runpy.run_path(args.exp)["width"], flush=True)
             os.chdir(os.path.dirname(os.path.abspath(__file__)))
-            print(open("../shared/vocabulary.txt").read(), sorted(glob.glob("*.*")), flush=True)
+            print(open("../common/vocabulary.txt").read(), sorted(glob.glob("*.*")), flush=True)
             logging.basicConfig(filename="train.log", format="%(message)s")
             logging.warning("began")
             print("a,0.5", file=open("results.csv", "a"), flush=True)
@@ -146,7 +146,7 @@ LOOSE_SCRIPTS = Project(
             cat out/train.txt params.txt; echo
         """,
         "prepare.sh": "sed -i s/2/5/ helpers.py; python plot.py",
-        "../shared/vocabulary.txt": "a b",
+        "../common/vocabulary.txt": "a b",
     },
     commands=[
         ["train.py", "@params.txt", "--exp", "exps/small.py"],

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -186,6 +187,54 @@ def test_native_writes_can_be_found_at_once_and_are_there_for_the_next_attempt(a
     ]
     texts = [(anywhere.dir / n).read_text() for n in ("latest/deep/tries", "model.pt", "notes.txt")]
     assert texts == ["0\n1\n", "weights\n", "first\nmine\n0\n1\n"]
+
+
+NATIVE = """
+import glob, shutil, sqlite3
+def native(path, text="new"):
+    subprocess.run(["sh", "-c", 'printf $1 > "$0.part"; mv "$0.part" "$0"', HERE / path, text])
+native("a.pt"); print(os.path.exists("a.pt"), glob.glob("a.*"), open("a.pt").read())
+native("old.pt"); native("table.csv"); print(open("old.pt").read(), open("table.csv").read())
+native("b.pt"); time.sleep(0.2); os.remove("b.pt"); print((HERE / "b.pt").exists())
+native("c.pt"); time.sleep(0.2); os.rename("c.pt", "best.pt"); print(open(HERE / "best.pt").read())
+native("d.pt"); os.mkdir(HERE / "out"); os.replace(HERE / "d.pt", HERE / "out/d.pt")
+os.system(f"mkdir {HERE}/logs {HERE}/junk"); native("logs/e"); print(os.listdir("logs"))
+print("more", file=open("logs/e", "a"), flush=True); shutil.rmtree("junk")
+open(file=HERE / "f.txt", mode="w").close(); os.rename(HERE / "f.txt", dst=HERE / "g.txt")
+os.rename(src=HERE / "moved.pt", dst=HERE / "h.pt"); print(sorted(os.listdir()))
+first, second = sqlite3.connect(HERE / "runs.db"), sqlite3.connect("runs.db")
+first.executescript("pragma journal_mode=wal; create table t(x); insert into t values(1)")
+print(second.execute("select * from t").fetchall()); os.system("test -L runs.db && echo link")
+first.close(); second.close()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("home", ["", "/dev/shm"], ids=["one file system", "two"])
+def test_native_writes_are_the_same_files_under_the_projects_own_paths(here, home):
+    def outcome(folder, *command):
+        here.dir = here.root / folder
+        for name in ("old.pt", "moved.pt", "table.csv"):
+            here.write(name, "old")
+        here.write("work.py", HERE + NATIVE)
+        shown = here.run(*command, "work.py").stdout
+        paths = sorted(here.dir.rglob("*"))
+        return shown, [(p.name, p.is_symlink(), p.is_file() and p.read_bytes()) for p in paths]
+
+    with tempfile.TemporaryDirectory(dir=home or here.root) as folder:
+        here.env["DDPW_HOME"] = folder
+        assert outcome("ours", "ddpw", "run") == outcome("plain", "python")
+        assert here.json("status", "work")["changed_files"]["not_removed"] == []
+
+
+@pytest.mark.slow
+def test_the_status_names_what_a_shell_removed_only_in_the_view(here):
+    for name in ("a.txt", "b.txt", "cache/c.npy", "d.txt", "e.txt"):
+        here.write(name, "old")
+    shell = "mv a.txt new.txt; rm -r cache; rm d.txt; sleep 0.2; echo > d.txt; touch t; rm t"
+    here.write("work.py", f"{HERE}os.chdir(HERE); os.system({shell!r}); os.remove('e.txt')")
+    assert "still has them: a.txt, cache." in here.ddpw("run", "work.py").stderr
+    assert here.json("status", "work")["changed_files"]["not_removed"] == ["a.txt", "cache"]
 
 
 @pytest.mark.slow

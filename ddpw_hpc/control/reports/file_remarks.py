@@ -19,7 +19,14 @@ _KINDS = {
 def changed_files(job: JobFolder) -> dict[str, list[str]]:
     """Return the changed files that the job has used, by what it did with them."""
     listing = records.names_in(job.path / notes.FOLDER) if building.has_view(job) else []
-    return {key: notes.named(listing, kind) for key, kind in _KINDS.items()}
+    found = {key: notes.named(listing, kind) for key, kind in _KINDS.items()}
+    root, written = job.manifest.code.root or "", set(notes.named(listing, notes.WROTE))
+    found["not_removed"] = [  # A file that the job wrote afterwards has been replaced after all.
+        name
+        for name in notes.named(listing, notes.NOT_REMOVED)
+        if name not in written or os.path.isdir(os.path.join(root, name))
+    ]
+    return found
 
 
 def _shown(names: list[str]) -> str:
@@ -33,6 +40,11 @@ def lines(job: JobFolder, *, only_surprises: bool = False) -> Iterator[str]:
         yield f"Changed after the submission, and read in the changed version: {_shown(names)}."
     if (names := found["read_as_submitted"]) and not only_surprises:
         yield f"Changed after the submission, and read as submitted: {_shown(names)}."
+    if names := found["not_removed"]:
+        yield (
+            "A shell or a native library removed or renamed these only in the job's view, so your "
+            f"project still has them: {_shown(names)}. With source=False it acts on the originals."
+        )
     for name in found["overwritten"][:10]:
         kept = notes.place(str(job.path), notes.OVERWROTE, name)
         where = f"That version is kept as {kept}" if os.path.getsize(kept) else "No copy was kept"

@@ -7,11 +7,12 @@ import os
 import struct
 
 from ...machine.signals import Events
-from ...view import building, strays
+from ...view import building, moving
 from ...view.paths import View
 
 _EVENT = struct.Struct("iIII")
-_NAMES_CHANGE = 0x40 | 0x80 | 0x100 | 0x200  # IN_MOVED_FROM, IN_MOVED_TO, IN_CREATE and IN_DELETE
+_GOES = 0x40 | 0x200  # IN_MOVED_FROM and IN_DELETE
+_NAMES_CHANGE = _GOES | 0x80 | 0x100  # Also IN_MOVED_TO and IN_CREATE
 _MOST_FOLDERS = 500
 
 
@@ -28,14 +29,21 @@ def watch(view: View, events: Events) -> None:
     }
 
     def on_events(data: bytes) -> None:
-        start, paths = 0, set()
+        start, paths, gone = 0, set(), set()
         while start < len(data):
-            number, _, _, length = _EVENT.unpack_from(data, start)
+            number, mask, _, length = _EVENT.unpack_from(data, start)
             start += _EVENT.size + length
             if length and number in folders:
                 name = data[start - length : start].rstrip(b"\0")
-                paths.add(f"{folders[number]}/{os.fsdecode(name)}")
+                paths.add(path := f"{folders[number]}/{os.fsdecode(name)}")
+                gone |= {path} if mask & _GOES else set()
         for path in paths:
-            strays.show(view, path)
+            moving.show(view, path)
+            if (
+                path in gone
+                and path + moving.CLAIMED not in paths
+                and os.path.dirname(path) not in gone
+            ):
+                view.note_removal(path)
 
     events.watch(descriptor, on_events, lasting=True)

@@ -143,7 +143,7 @@ def enter_view(job: JobFolder, words: list[str]) -> list[str]:
         startup.offer()
         if repository := job.manifest.code.git_folder:
             git_questions.offer(view, repository)
-        imports.enter(view)
+        imports.enter(view, when_imported)
     return words
 
 

@@ -24,15 +24,15 @@ def _load(folder: str, name: str) -> "Any":
 
 def _prepare() -> None:
     common = os.path.dirname(_HERE)
+    hooks = _load(common, "import_hooks")
     if "DDPW_VIEW" in os.environ:
         folder = os.path.join(os.path.dirname(os.path.dirname(common)), "view")
-        _load(folder, "imports").enter_at_start(os.environ["DDPW_VIEW"])
+        _load(folder, "imports").enter_at_start(os.environ["DDPW_VIEW"], hooks.when_imported)
     if "DDPW_JOB_DIR" in os.environ:
         _load(common, "hydra_folders").keep_apart()
     if "DDPW_SHIELD" in os.environ:
         _load(common, "shield").install_at_start()
     if "DDPW_AUTO_RESUME" in os.environ:
-        hooks = _load(common, "import_hooks")
         for name in hooks.TRAINER_MODULES:
             hooks.when_imported(name, _attach_to_trainer)
 
