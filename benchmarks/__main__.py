@@ -13,8 +13,8 @@ from .harness import HEADING
 LOCAL = [launching.run, launching.wrapper, launching.memory, launching.steps, launching.imports]
 LOCAL += [training.trainer, keeping.keep_alive, viewing.listing, viewing.log_end]
 LOCAL += [metadata.trial_calls, metadata.start_calls, metadata.quiet_calls]
-ON_LAB = [launching.slurm, sweeping.trivial, sweeping.torch_trials, sweeping.scale, remote.upload]
-ON_LAB += [viewing.queries, metadata.quiet_calls_on_slurm]
+ON_LAB = [launching.slurm, sweeping.trivial, sweeping.torch_trials, sweeping.hydra_multirun]
+ON_LAB += [sweeping.scale, remote.upload, viewing.queries, metadata.quiet_calls_on_slurm]
 
 
 def main() -> None:

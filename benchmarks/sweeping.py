@@ -7,14 +7,18 @@ from pathlib import Path
 
 from tests.sandbox import Sandbox, eventually
 
-from .harness import Row, medians, project
+from .harness import Row, medians, project, timed
+
+
+def _until_quiet(box: Sandbox) -> None:
+    eventually(lambda: not box.run("/usr/bin/squeue", "-h").stdout)
+    time.sleep(3)  # Slurm goes on recording an array's jobs, which would slow the next run.
 
 
 def _sweep(box: Sandbox, launcher: str, task: str, count: int) -> list[float]:
     """Seconds from submission to the last result, and the caller's peak memory."""
     figures = box.run("python", "sweep.py", launcher, task, count).stdout.split()[-2:]
-    eventually(lambda: not box.run("/usr/bin/squeue", "-h").stdout)
-    time.sleep(3)  # Slurm goes on recording an array's jobs, which would slow the next run.
+    _until_quiet(box)
     return [float(figure) for figure in figures]
 
 
@@ -45,6 +49,23 @@ def torch_trials() -> Iterator[Row]:
     with project(on_lab=True) as box:
         ours, theirs = _beside_submitit(box, "optimiser_step", 40, rounds=1)
         yield Row("40 trials of one optimiser step", "s", ours, "submitit", theirs, 0.2)
+
+
+def _multirun(box: Sandbox, launcher: str) -> float:
+    """Seconds for the whole command."""
+    keys = ["array_parallelism=4", "setup=['export OMP_NUM_THREADS=1']"]
+    overrides = [f"hydra/launcher={launcher}", *(f"hydra.launcher.{key}" for key in keys)]
+    seconds = timed(box, "python", "hydra_app.py", "-m", *overrides, "+x=range(40)")
+    _until_quiet(box)
+    return seconds
+
+
+def hydra_multirun() -> Iterator[Row]:
+    with project(on_lab=True) as box:
+        ours, theirs = medians(
+            lambda: _multirun(box, "ddpw_slurm"), lambda: _multirun(box, "submitit_slurm"), 1
+        )
+        yield Row("The same as a Hydra multirun", "s", ours, "submitit's launcher", theirs, 0.15)
 
 
 def scale() -> Iterator[Row]:

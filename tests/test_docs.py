@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import re
+import shutil
 
 import pytest
 
@@ -50,6 +51,16 @@ def test_the_readmes_commands(cluster):
         and shown[2].count("completed") == 6
         and shown[1].strip() in shown[3]
     )
+
+
+@pytest.mark.torch
+def test_the_readmes_ways_in_for_existing_programs(here):
+    shutil.copytree(REPOSITORY / "examples", here.dir / "examples")
+    commands = re.findall(r"^\| .* \| `(.*examples/.*)` \|$", PAGES[0].read_text(), re.M)
+    _, trained, fitted, _ = (here.run("sh", "-c", command).stdout for command in commands)
+    assert "after 60 steps" in trained and "The weights sum to 4.000." in fitted
+    assert "loss" in here.json("status", "resume_lightning")["explanation"]
+    assert {job["state"] for job in here.json("ls")} == {"completed"}
 
 
 def test_links_lead_somewhere_and_every_public_name_is_described():

@@ -39,7 +39,7 @@ from ..store import pickles
 from ..store.folder import JobFolder
 from . import hydra_settings
 from .hydra_trial import OUTCOME, App, Task
-from .submitit.task import job_id
+from .submitit_environment import job_id
 
 log = logging.getLogger(__name__)
 

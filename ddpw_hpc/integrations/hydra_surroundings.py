@@ -9,15 +9,14 @@ from typing import Any
 from ..node.common.import_hooks import when_imported
 from ..spec.environment import TORCHRUN_VARIABLES
 from ..store.folder import JobFolder
-from .submitit import environment
+from . import submitit_environment
 
 
 def enter(job: JobFolder, job_id: str, folder: str) -> None:
     """Set the variables that submitit's `JobEnvironment` reads, where they can be right."""
     on_slurm = job.kind.queued
     if on_slurm or job.platform.n_nodes == 1:
-        position = environment.Position(job_id, int(os.environ["RANK"]), job.platform.world_size)
-        os.environ.update(environment.variables("slurm" if on_slurm else "local", folder, position))
+        submitit_environment.describe("slurm" if on_slurm else "local", folder, job_id)
         when_imported("submitit.helpers", _make_way)
 
 

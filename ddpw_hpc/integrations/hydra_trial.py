@@ -19,7 +19,7 @@ from omegaconf import DictConfig, OmegaConf, flag_override
 from ..node.common import hydra_folders, project_imports
 from ..store.folder import JobFolder
 from . import hydra_surroundings
-from .submitit.task import job_id
+from .submitit_environment import job_id
 
 OUTCOME = "_ddpw_job_return"
 """The attribute of a task's exception that holds its pickled JobReturn.

@@ -150,7 +150,8 @@ def test_slurm_is_asked_for_the_same_as_by_the_submitit_launcher(cluster):
     asked = []
     for launcher in ("submitit_slurm", "ddpw_slurm"):
         folders = [f"hydra.sweep.dir={launcher}", f".submitit_folder={launcher}/logs/%j"]
-        multirun(cluster, *keys, *folders, launcher=launcher)
+        rehearsal = [".device=cpu"] * (launcher == "ddpw_slurm")  # The lab's GPUs are only names.
+        multirun(cluster, *keys, *folders, *rehearsal, launcher=launcher)
         job = dict(re.findall(r"(\S+?)=(\S*)", (cluster.dir / launcher / "0/1").read_text()))
         asked.append([job[name] for name in (*names.split(), "TresPerNode", "Setup")])
     assert asked[0] == asked[1]

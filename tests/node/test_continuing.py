@@ -171,7 +171,8 @@ def test_a_checkpoint_method_continues_a_task_where_retry_grants_another_attempt
             jobs = [remote(Count(), platform=limited), remote(Count(), timeout_seconds=1)]
             jobs += [remote(Unrelated(), platform=limited), wrapper(two)(Count())]
             for job in [task.submit() for task in jobs]:
-                out([job.wait(), job.state == "completed" and job.results(), job.logs(0, attempt=0)])
+                state = job.wait()
+                out([state, state == "completed" and job.results(), job.logs(0, attempt=0)])
     """)
     assert resumed[:2] == ["completed", [[1, 0]]] and "has saved the task" in resumed[2]
     assert unretried == ["timeout", False, ""]

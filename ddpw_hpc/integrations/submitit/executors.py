@@ -21,6 +21,7 @@ from ...spec.errors import DdpwError, PlatformError, did_you_mean
 from ...spec.jobspec import JobSpec
 from ...spec.platform import Platform
 from ...spec.retry import DEFAULT_ATTEMPTS, DEFAULT_REASONS, Retry
+from .. import submitit_environment
 from ..slurm_parameters import GENERAL, SLURM_KEYS, as_slurm_keys, translate
 from . import dependencies, task
 from .jobs import Job, LocalJob, R, SlurmJob
@@ -179,7 +180,7 @@ class Executor:
             stored = submission.submit(*self._specs([call for _, call in pending]))
         except DdpwError as error:
             raise FailedSubmissionError(str(error)) from error
-        first = task.job_id(stored, None)
+        first = submitit_environment.job_id(stored, None)
         for index, (job, _) in enumerate(pending):
             job_id = f"{first}_{index}" if is_array else first
             job._attach(self.folder, stored, index if is_array else None, job_id)

@@ -21,6 +21,7 @@ from ...spec.environment import TORCHRUN_VARIABLES
 from ...spec.messages import say, warn
 from ...store import records
 from ...store.folder import JobFolder
+from .. import submitit_environment
 
 OTHER_FUNCTION = "ddpw_function"
 """The keyword that holds a job's function, if that is not the first one of its array."""
@@ -38,16 +39,6 @@ class Settings:
     max_num_timeout: int
     stderr_to_stdout: bool = False
     gpus_per_task: int = 0
-
-
-def job_id(job: JobFolder, trial: int | None) -> str:
-    """Return the id that submitit's interface shows: Slurm's if there is one, and else ours.
-
-    That of a trial ends in its index, and never changes, whichever allocation runs the trial.
-    """
-    handle = (job.current() if trial is None else job.launch(0)).handle()
-    base = (handle and handle.slurm_id) or job.id
-    return base if trial is None else f"{base}_{trial}"
 
 
 def cancellations(job: JobFolder) -> Path:
@@ -70,7 +61,9 @@ class Task(functools.partial[Any]):
         if trial is not None:
             _heed_cancellation(cancellations(job), trial)
         continuation = checkpoint_method.Continuation(job, trial, settings.max_num_timeout)
-        paths = JobPaths(settings.folder, job_id(job, trial), int(os.environ["RANK"]))
+        paths = JobPaths(
+            settings.folder, submitit_environment.job_id(job, trial), int(os.environ["RANK"])
+        )
         _set_variables(job, paths, settings)
         if not job.platform.secrets:  # Only the agent can mask them.
             _copy_output(paths, settings.stderr_to_stdout)
@@ -87,16 +80,9 @@ def _set_variables(job: JobFolder, paths: JobPaths, settings: Settings) -> None:
     """Describe the task as submitit does, and take away what would make libraries form a group."""
     local_rank = int(os.environ["LOCAL_RANK"])
     for_training = os.environ.pop("DDPW_SET_FOR_TRAINING", "").split()
-    for name in (*TORCHRUN_VARIABLES, *for_training, "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"):
+    submitit_environment.describe(settings.cluster, settings.folder, str(paths.job_id))
+    for name in (*TORCHRUN_VARIABLES, *for_training):
         os.environ.pop(name, None)
-    os.environ.update(SUBMITIT_EXECUTOR=settings.cluster, SUBMITIT_FOLDER=settings.folder)
-    array, _, index = str(paths.job_id).partition("_")
-    if settings.cluster == "local":
-        facts = {"JOB_ID": paths.job_id, "NTASKS": job.platform.world_size, "JOB_NUM_NODES": 1}
-        facts |= {"NODEID": 0, "GLOBALID": local_rank, "LOCALID": local_rank}
-        os.environ.update({f"SUBMITIT_LOCAL_{name}": str(fact) for name, fact in facts.items()})
-    elif index:  # Slurm's own values name the allocation, which runs one job after another.
-        os.environ.update(SLURM_ARRAY_JOB_ID=array, SLURM_ARRAY_TASK_ID=index)
     if each := settings.gpus_per_task:
         every = ",".join(map(str, range(job.platform.n_gpus_per_node)))
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
