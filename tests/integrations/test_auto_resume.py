@@ -90,7 +90,7 @@ def test_a_shell_script_outlasts_its_time_limit_and_goes_on_only_once_it_has_tra
     assert "eval_loss" not in first and f"resumed at step {stop}." in second
     assert float(re.search(r"The loss is (\S+) after 120 steps", second)[1]) < 0.5
     assert (cluster.dir / "published").read_text() == "1\n"
-    assert re.search(r"eval_loss .*120", status["explanation"])
+    assert re.search(r"eval_loss: \S+ at step 120", status["explanation"])
 
 
 # The notice comes at every step, so that a training stops in each place where it can.
