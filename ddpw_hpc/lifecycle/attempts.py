@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from ..store import records, snapshots
@@ -38,6 +39,36 @@ def open_next(launch: Launch, run: Run, begin: Begin, number: int | None = None)
     return attempt
 
 
+def may_restart_in_place(job: JobFolder) -> bool:
+    """Whether a job's agents may go on to its next attempt themselves."""
+    platform, manifest = job.platform, job.manifest
+    is_plain = not manifest.sweep and platform.engine != "ray"
+    is_together = not (manifest.part and platform.n_nodes > 1)  # Otherwise the caller decides.
+    return bool(platform.retry and platform.retry.max_attempts > 1 and is_plain and is_together)
+
+
+def in_force(launch: Launch, attempt: Attempt) -> Attempt:
+    """Return the attempt that the agents of `attempt` have gone on to, which may be itself."""
+    if not may_restart_in_place(launch.job):
+        return attempt
+    for later in launch.listed(fresh=True).attempts():
+        if later.number == attempt.number + 1 and (begin := later.begin()) and begin.in_place:
+            attempt = later
+    return attempt
+
+
+def _lacked_time(attempt: Attempt) -> bool:
+    """Whether an attempt ran into a batch job's time limit, of which earlier ones used a part.
+
+    That does not count against `retry`, since a requeue would have given it the whole limit.
+    """
+    begin, end = attempt.begin(), attempt.end()
+    if not (begin and begin.in_place and begin.deadline and end and end.failure):
+        return False
+    is_own_limit = "timeout_seconds" in end.failure.message
+    return end.reason in ("timeout", "requeued") and not is_own_limit
+
+
 def outwait_earlier(launch: Launch, run: Run) -> None:
     """Give the agents of an attempt that has just been ended the time to stop their ranks.
 
@@ -67,22 +98,36 @@ def close(
     attempt: Attempt,
     status: int | None = None,
     reported: Failure | None = None,
+    amend: Callable[[End], End] = lambda end: end,
 ) -> End | None:
-    """Record how an attempt ended. Return the run's end, or None if another attempt is due."""
-    platform = launch.job.platform
+    """Record how an attempt ended. Return the run's end, or None if another attempt is due.
+
+    `amend` may replace the verdict, if the caller knows its deeper cause.
+    """
     if not isinstance(run, Worker) and not attempt.end():
         strays.settle(launch.job)
     end = attempt.end() or attempt.conclude(
-        launch.end() or verdict.judge(verdict.gather(launch.job, run, attempt, status, reported)),
+        launch.end()
+        or amend(verdict.judge(verdict.gather(launch.job, run, attempt, status, reported))),
         durable=False,
     )
     if not isinstance(run, Worker):
-        final = launch.end() or retries.final_end(end, platform, len(run.attempts()))
+        final = launch.end() or final_end(launch, attempt, end)
         return final and run.conclude(final)
     if final := run.end() or launch.end() or sweep_ends.final_end(launch, run, attempt, end):
         final = run.conclude(final, durable=False)
         sweep_ends.settle(launch)
     return final
+
+
+def final_end(launch: Launch, attempt: Attempt, end: End) -> End | None:
+    """Return the end of a single job if this end of its attempt is the last, or else None."""
+    job, every = launch.job, launch.attempts()
+    is_shared = job.kind.batch and may_restart_in_place(job)
+    free = [one.number for one in every if is_shared and _lacked_time(one)]
+    if attempt.number in free:
+        return None
+    return retries.final_end(end, job.platform, len(every) - len(free))
 
 
 def parents(launch: Launch) -> list[JobFolder]:

@@ -9,6 +9,8 @@ DISK_FULL = "disk-full"
 """A record could not be written for lack of space. An empty file needs none."""
 RAY_OVER = "ray-over"
 """The task on Ray's head has ended, so the other nodes are done."""
+DECIDING, DECIDED = "restart-deciding", "restart-decided"
+"""The first node's agent works out whether the next attempt follows in place, or has done so."""
 
 
 def notice_period(wanted: float, limit: float) -> float:
@@ -24,3 +26,8 @@ def is_replaced(names: list[str]) -> bool:
 def is_called_off(names: list[str]) -> bool:
     """Whether another process has ended the attempt whose folder holds `names`."""
     return ABORT in names or is_replaced(names)
+
+
+def is_being_decided(names: list[str]) -> bool:
+    """Whether the agents of an attempt are alive and well, and wait to hear what follows it."""
+    return DECIDING in names and DECIDED not in names

@@ -36,3 +36,12 @@ def _inductors_default() -> str:
     return os.path.join(
         tempfile.gettempdir(), "torchinductor_" + re.sub(r'[\\/:*?"<>|]', "_", user)
     )
+
+
+def is_harmless_after_import(name: str) -> bool:
+    """Whether a variable has the same effect if it is set after Hugging Face's libraries load."""
+    pattern = (
+        r"TOKENIZERS_PARALLELISM|CUDA_VISIBLE_DEVICES|CUBLAS_WORKSPACE_CONFIG|PYTHONHASHSEED"
+        r"|(LOCAL_)?(RANK|WORLD_SIZE)|(MASTER|NCCL|GLOO)_\w+|WANDB_(?!MODE$)\w+|\w+_(TOKEN|KEY)"
+    )
+    return bool(re.fullmatch(pattern, name))

@@ -52,6 +52,8 @@ class Code:
     branch: str | None = None
     git_folder: str | None = None
     """What `.git` leads to in the job's view."""
+    warm_up: list[str] = field(default_factory=list)
+    """Dotted names in the task's libraries, which are loaded before the fork where possible."""
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,10 @@ class Begin:
     """Whether Slurm applies the memory limit to the sum of the processes' resident sizes."""
     has_checkpoints: bool | None = None
     """Whether there was anything in `checkpoint_dir`."""
+    held_until: float | None = None
+    """When the job loses its nodes, if its own time limit does not decide that."""
+    in_place: bool = False
+    """Whether the agents of the attempt before went on to this one."""
 
 
 @dataclass(frozen=True)
@@ -284,6 +290,8 @@ class Done:
     """How many processes were killed for lack of memory, or None if that could not be counted."""
     log_sizes: dict[str, int] = field(default_factory=dict)
     """The final length in bytes of each rank's log, by rank."""
+    stays: bool = False
+    """Whether the agent waits to hear if it is to fork the ranks again."""
 
 
 @dataclass(frozen=True)

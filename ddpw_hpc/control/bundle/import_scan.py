@@ -25,6 +25,10 @@ _TRAINING_LIBRARIES = {
     "transformers",
 }
 _TORCH_LIBRARIES = _TRAINING_LIBRARIES | {"torch", "torchaudio", "torchmetrics", "torch_geometric"}
+# Forking after these is safe, and their import does not read a rank's variables. Lightning's does.
+_SHARED_BY_RANKS = ("transformers", "accelerate")
+# These have to be imported before the libraries above, or set variables for them.
+_COME_FIRST = {"unsloth", "comet_ml", "modelscope", "dotenv", "rootutils", "pyrootutils"}
 # The first optimiser or DDP call imports torch._dynamo, which takes as long as torch itself.
 _NEEDS_DYNAMO = {
     "optim",
@@ -50,6 +54,16 @@ class Findings:
     own_rendezvous: bool = False
     outside: set[str] = field(default_factory=set)
     """The modules that the task may import and that are not the project's."""
+    used: set[str] = field(default_factory=set)
+    """The dotted names from such modules that the task is seen to import or to use."""
+    prepares_imports: bool = False
+    """Whether the code may change what a later import does."""
+
+    def warm_up(self) -> list[str]:
+        """Return the dotted names that are safe to load as well, once torch is loaded."""
+        if self.prepares_imports or self.outside & _COME_FIRST:
+            return []
+        return sorted(name for name in self.used if name.partition(".")[0] in _SHARED_BY_RANKS)
 
     def preload(self) -> list[str]:
         """Return the libraries that are worth importing before the ranks are forked."""
@@ -110,11 +124,11 @@ def scan(
         scanner.imports(module)
     scanner.work_off()
     found = scanner.found
-    libraries, reached = set(found.libraries), set(found.names)
+    libraries, reached, used = set(found.libraries), set(found.names), set(found.used)
     # Code that nothing names may still run, so scan it too for the safety checks. It does not count
     # towards `libraries` and `names`.
     scanner.exhaust()
-    found.libraries, found.names = libraries, reached
+    found.libraries, found.names, found.used = libraries, reached, used
     return found
 
 
@@ -142,6 +156,8 @@ class _Scanner:
                     self.enter(module, file)
                 else:
                     self.found.outside.add(module)
+                    if parts[0] not in self.found.files:
+                        self.found.used.add(module)
                     if module == parts[0]:
                         self.found.libraries.add(module)
         if parts[0] == "ddpw_hpc" and "functional" in parts:
@@ -155,6 +171,7 @@ class _Scanner:
         tree, found = source_facts.parse(file), self.found
         found.files[module] = file
         found.own_rendezvous |= source_facts.names_own_port(tree)
+        found.prepares_imports |= source_facts.prepares_imports(tree)
         if not found.fresh_because and (variable := source_facts.early_setting(tree)):
             found.fresh_because = f"{file.name} sets {variable}, which libraries read as they load"
         package = module if file.name == "__init__.py" else module.rpartition(".")[0]
@@ -180,7 +197,7 @@ class _Scanner:
                     self.use([node.id])
                 elif isinstance(node, ast.Attribute):
                     owner = getattr(node.value, "id", None)
-                    if owner == "ddpw_hpc":
+                    if owner == "ddpw_hpc" or (owner in _SHARED_BY_RANKS and owner in self._seen):
                         self.imports(f"{owner}.{node.attr}")
                     elif (owner, node.attr) != ("re", "compile"):
                         self.use([node.attr])

@@ -229,6 +229,7 @@ def _complete(code: Code, spec: JobSpec, found: import_scan.Findings, anchor: Pa
         code,
         own_modules=sorted({name.partition(".")[0] for name in found.files} - {"__main__"}),
         preload=found.preload(),
+        warm_up=found.warm_up(),
         fresh_because=found.fresh_because,
         own_rendezvous=found.own_rendezvous or any("tcp://" in word for word in spec.command),
     )

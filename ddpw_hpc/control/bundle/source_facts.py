@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ...spec.library_variables import is_harmless_after_import
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 # Variables that torch, numpy or their native libraries read once, as they load.
@@ -117,6 +119,26 @@ def early_setting(tree: ast.Module) -> str | None:
     if not found and None in _written_keys(_module_level(tree.body)):
         return "environment variables with computed names"
     return found
+
+
+def prepares_imports(tree: ast.Module) -> bool:
+    """Whether the file may set a variable or a search path that a library's import should see."""
+    if not all(key and is_harmless_after_import(key) for key in _written_keys(ast.walk(tree))):
+        return True
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            is_stored = not isinstance(node.ctx, ast.Load)
+            changed = node.value if isinstance(node, ast.Subscript) else node
+            if is_stored and _is_of_sys(changed):
+                return True
+            if _last_name(node) in ("insert", "setdefault", "update") and _is_of_sys(node.value):
+                return True
+    return False
+
+
+def _is_of_sys(node: ast.AST) -> bool:
+    is_table = _last_name(node) in ("path", "modules", "meta_path")
+    return is_table and _last_name(getattr(node, "value", None)) in ("sys", None)
 
 
 def names_own_port(tree: ast.Module) -> bool:

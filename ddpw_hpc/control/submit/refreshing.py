@@ -66,6 +66,7 @@ def _draft(manifest: Manifest) -> Draft:
         code = dataclasses.replace(
             code,
             preload=max(code.preload, found.preload(), key=len),
+            warm_up=found.warm_up(),
             fresh_because=found.fresh_because or code.fresh_because,
             own_rendezvous=code.own_rendezvous or (found.own_rendezvous and not has_group),
         )

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ...lifecycle.markers import ABORT, is_called_off
+from ...lifecycle.markers import is_called_off
 from ...machine import gpus, processes, secrets
 from ...machine.exits import EXIT_DISK_FULL, EXIT_OUTAGE, status_for
 from ...spec.errors import DdpwError, StoreError
@@ -26,7 +26,7 @@ from ..common import libraries, mpi_programs, project_imports, rendezvous
 from ..common.lookout import Lookout
 from ..common.stacks import STACK_SIGNAL
 from ..rank.rank_variables import Master
-from . import cpu_binding, preload, stray_watch
+from . import cpu_binding, preload, restart, stray_watch
 from .gang import Gang
 from .node_state import Node
 
@@ -48,9 +48,17 @@ class Agent:
         """Prepare this node, run its ranks, and record how they ended."""
         processes.adopt_orphans()
         signal.signal(STACK_SIGNAL, signal.SIG_IGN)  # Until a rank has its own handler.
+        prepare = self._prepare
+        while following := restart.record_end(self.node, self._run_attempt(prepare)):
+            self.node.go_on_to(following)
+            self.attempt, prepare = following, self._prepare_again
+        return 0
+
+    def _run_attempt(self, prepare: Callable[[], None]) -> Done:
         host = processes.host()
         try:
-            self._prepare()
+            prepare()
+            self.node.has_ranks = True
             done = self.work()
             self.keep_created_files()
         except CalledOff:
@@ -59,10 +67,7 @@ class Agent:
             kind = {EXIT_DISK_FULL: "disk", EXIT_OUTAGE: "lost"}.get(status_for(error), "start")
             done = Done(host, [Failure(kind, str(error), host=host)])
         self.node.meter.write()
-        self.attempt.write(f"done-{self.node.index}", done)
-        if done.failures:
-            self.attempt.mark(ABORT)
-        return 0
+        return done
 
     def work(self) -> Done:
         return self.run_gang(self.attempt)
@@ -121,6 +126,11 @@ class Agent:
         self._check_torch_build()
         project_imports.work_ahead(self.job)
         self.check_in()
+
+    def _prepare_again(self) -> None:
+        if building.has_view(self.job) and self.node.index == 0:
+            building.build(self.job, self.attempt)
+        self._meet()
 
     def _check_gpus(self) -> None:
         wanted = self.platform.n_gpus_per_node

@@ -42,6 +42,8 @@ class Node:
     secrets: dict[str, str] = field(default_factory=dict)
     bindings: list[frozenset[int]] = field(default_factory=list)
     """The CPUs of each local rank, if the job sets `bind_cpus`."""
+    has_ranks: bool = False
+    """Whether the attempt has come as far as its ranks."""
 
     @classmethod
     def here(
@@ -53,6 +55,13 @@ class Node:
         on_gpus, by_rss = device_type(launch.job.platform) == "cuda", begin and begin.limits_rss
         meter = Meter(attempt, index, cgroup, on_gpus=on_gpus, by_rss=bool(by_rss))
         return cls(launch, attempt, index, begin, events, relay, cgroup, meter, guard)
+
+    def go_on_to(self, attempt: Attempt) -> None:
+        """Turn to an attempt that follows in place."""
+        self.attempt, self.begin, self.has_ranks = attempt, attempt.begin(), False
+        self.meter = self.meter.anew(attempt)
+        if self.port:
+            self.port.close()
 
     @property
     def on_slurm(self) -> bool:

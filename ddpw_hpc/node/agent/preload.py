@@ -6,29 +6,66 @@ import ctypes
 import gc
 import importlib
 import os
+import pkgutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
+from ...spec.environment import TORCHRUN_VARIABLES
 from ...spec.errors import DdpwError
 from ...spec.platform import Platform
 from ...store.schema import Code
+from ..common.forking import against_forking, warm_up
 from ..common.library_folders import installed_in
 
 _CUDA_UNTOUCHED, _CUDA_STARTED, _CUDA_UNKNOWN = range(3)
+_WITHOUT_CUDA = "PYTORCH_NVML_BASED_CUDA_CHECK"
+read_variables: set[str] = set()
+"""The environment variables that the imports have read through `os.environ`."""
+_verdicts: dict[tuple[str, ...], str | None] = {}
+"""What earlier calls returned. An agent that a warm agent has forked finds its own here."""
 
 
 def preload(platform: Platform, code: Code) -> str | None:
     """Import the task's libraries. Return why ranks need fresh interpreters, or None."""
-    if platform.spawn_method == "spawn":
-        return "spawn_method is 'spawn'"
-    if sys.platform != "linux":
-        return "forking is safe on Linux only"
-    if code.fresh_because:
-        return code.fresh_because
-    if code.preload or platform.preload:  # The caller may have found them in a folder of its own.
+    if why := against_forking(platform, code):
+        return why
+    if not (wanted := (*code.preload, *platform.preload, *warm_up(platform, code))):
+        return None
+    if wanted not in _verdicts:
+        # The caller may have found them in a folder of its own.
         sys.path[1:1] = [p for p in code.sys_path if p not in sys.path and installed_in(p)]
-    # Imports make no garbage worth collecting, and frozen objects stay shared after the fork.
-    gc.disable()
+        # Imports make no garbage worth collecting, and frozen objects stay shared after the fork.
+        gc.disable()
+        try:
+            why = _import(platform, code)
+        finally:
+            gc.freeze()
+            gc.enable()
+        _verdicts[wanted] = why or _fork_hazard()
+    return _verdicts[wanted]
+
+
+@contextmanager
+def _noting_reads() -> Iterator[set[str]]:
+    """Yield a set that gets the name of each variable that is read during the block."""
+    names, plain = set[str](), type(os.environ)
+
+    def get_item(self: Any, name: str) -> str:
+        names.add(name)
+        return plain.__getitem__(self, name)
+
+    os.environ.__class__ = type(plain.__name__, (plain,), {"__getitem__": get_item})
     try:
+        yield names
+    finally:
+        os.environ.__class__ = plain
+        read_variables.update(names)
+
+
+def _import(platform: Platform, code: Code) -> str | None:
+    with _noting_reads():
         for name in (*code.preload, *platform.preload):
             try:
                 importlib.import_module(name)
@@ -39,10 +76,18 @@ def preload(platform: Platform, code: Code) -> str | None:
                         f"{type(error).__name__}: {error}"
                     ) from error
                 return f"{name} cannot be imported"  # The rank's own import will say why.
-    finally:
-        gc.freeze()
-        gc.enable()
-    return _fork_hazard() if code.preload or platform.preload else None
+    # With this variable, a library that asks torch whether there are GPUs does not start CUDA.
+    is_borrowed = _WITHOUT_CUDA not in os.environ
+    os.environ.setdefault(_WITHOUT_CUDA, "1")
+    with _noting_reads() as read:
+        for name in warm_up(platform, code):
+            with suppress(Exception):  # The rank meets the same error, if it needs the name.
+                pkgutil.resolve_name(name)
+    if is_borrowed:
+        del os.environ[_WITHOUT_CUDA]
+    if of_ranks := read & {*TORCHRUN_VARIABLES, *platform.secrets}:
+        return f"a library reads {min(of_ranks)} as it loads"
+    return None
 
 
 def _fork_hazard() -> str | None:

@@ -51,10 +51,13 @@ class _History:
             os.write(self._file, self._unwritten)
             self._unwritten = b""
         except OSError:  # The points are kept for the next try, with a new handle.
-            with suppress(OSError):
-                if self._file:
-                    os.close(self._file)
-            self._file = None
+            self.close()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            if self._file:
+                os.close(self._file)
+        self._file = None
 
 
 class Meter:
@@ -68,11 +71,16 @@ class Meter:
         self._attempt, self._node, self._on_gpus = attempt, node, on_gpus
         self._start = time.monotonic()
         self._next_sample = self._next_write = self._start + 0.5
-        self._cpu = self._cpu_before = time.process_time()
+        self._cpu = self._cpu_before = sum(os.times()[:4])
         self._peak = self._written_peak = 0
         self._gpu_loads: list[int] = []
         self._gpu_peak = self._gpu_total = 0
         self._history = _History(metrics.usage_path(attempt.path, node), self._cpu)
+
+    def anew(self, attempt: Attempt) -> Meter:
+        """Return a meter like this one for a later attempt."""
+        self._history.close()
+        return Meter(attempt, self._node, self._cgroup, on_gpus=self._on_gpus, by_rss=self._by_rss)
 
     def tick(self, held: Collection[int] = ()) -> None:
         """Take a sample if one is due. The GPUs that keep-alive has `held` count as idle."""

@@ -49,7 +49,7 @@ def finish(launch: Launch, run: Run, attempt: Attempt, status: int) -> int:
     """Record the attempt's end, and requeue the job if another is due."""
     for number in FOR_THE_TASK:
         signal.signal(number, signal.SIG_IGN)
-    platform = launch.job.platform
+    platform, attempt = launch.job.platform, attempts.in_force(launch, attempt)
 
     def is_latest() -> bool:
         records.refresh(run.path)

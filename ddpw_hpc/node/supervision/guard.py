@@ -11,8 +11,16 @@ import math
 import signal
 import time
 
+from ...lifecycle import attempts
 from ...lifecycle.failures import with_memory_kills
-from ...lifecycle.markers import ABORT, DISK_FULL, NOTICE, is_called_off, notice_period
+from ...lifecycle.markers import (
+    ABORT,
+    DISK_FULL,
+    NOTICE,
+    is_being_decided,
+    is_called_off,
+    notice_period,
+)
 from ...machine import processes
 from ...machine.exits import EXIT_DISK_FULL, status_for
 from ...machine.memory import Kills
@@ -32,24 +40,40 @@ class Guard:
     """The watch over one attempt's agents, which gives the notice and ends agents that linger."""
 
     def __init__(self, launch: Launch, attempt: Attempt, events: Events) -> None:
-        self.launch, self.attempt, self.events = launch, attempt, events
+        self.launch, self.events = launch, events
         self.agents: dict[int, int] = {}
         """The node of each agent that is still running, by process id."""
+        self.kills = Kills(None)
+        self._next_look = time.time() + LOOK_EVERY
+        self._abort_at = math.inf
+        self._has_aborted = False
+        self._turn_to(attempt)
+
+    def _turn_to(self, attempt: Attempt) -> None:
         begin = attempt.begin()
+        self._attempt, self._noticed, self._kill_at = attempt, False, math.inf
         self.deadline = (begin and begin.deadline) or math.inf
         length = self.deadline - (begin.time if begin else 0)
-        self.notice = notice_period(launch.job.platform.stop_notice, length)
-        self.kills = Kills(None)
-        self._noticed = False
-        self._next_look = time.time() + LOOK_EVERY
-        self._abort_at = self._kill_at = math.inf
+        self.notice = notice_period(self.launch.job.platform.stop_notice, length)
+        if self._has_aborted:  # The abort went to the attempt before.
+            self.abort_in(0)
+
+    def catch_up(self) -> Attempt:
+        """Return the agents' attempt, after following any restart that they have made in place."""
+        if (latest := attempts.in_force(self.launch, self._attempt)) != self._attempt:
+            self._turn_to(latest)
+        return self._attempt
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.catch_up()
 
     def tick(self) -> None:
         """Do what is particular to a target. `watch` calls this at least five times a second."""
 
     def look(self) -> None:
         """Look at the job folder. An agent that is stuck cannot see the abort by itself."""
-        if is_called_off(self.attempt.names()):
+        if is_called_off(names := self.attempt.names()) and not is_being_decided(names):
             self._kill_at = min(self._kill_at, time.time() + _AGENT_GRACE)
 
     def watch(self) -> int:
@@ -81,13 +105,16 @@ class Guard:
         if now >= self._next_look:
             self._next_look = now + LOOK_EVERY
             self.look()
+        if now >= self._kill_at or (now >= self.deadline - self.notice and not self._noticed):
+            self.catch_up()
         if now >= self._kill_at:
             self.kill_agents()
         if now >= self.deadline - self.notice:
             self.give_notice()
         if now >= self._abort_at:
-            self._abort_at, self._kill_at = math.inf, min(self._kill_at, now + _AGENT_GRACE)
             self._tell(ABORT)
+            self._abort_at, self._kill_at = math.inf, min(self._kill_at, now + _AGENT_GRACE)
+            self._has_aborted = True
 
     def _tell(self, marker: str) -> None:
         self.attempt.mark(marker)
@@ -96,8 +123,8 @@ class Guard:
 
     def give_notice(self) -> None:
         if not self._noticed:
-            self._noticed = True
             self._tell(NOTICE)
+            self._noticed = True
 
     def abort_in(self, seconds: float) -> None:
         self._abort_at = min(self._abort_at, time.time() + seconds)

@@ -26,16 +26,20 @@ class _SlurmGuard(Guard):
     """A guard under Slurm. The first node's asks what each signal means, and tells the others."""
 
     def __init__(self, launch: Launch, run: Run, attempt: Attempt, leads: bool) -> None:
+        self._leads, self._handled, self._confirmed = leads, 0, 0.0
         super().__init__(launch, attempt, Events())
         self.relay, self.kills = Sender(self.events), Kills(step_cgroup())
         self._run = run
-        self._leads, self._handled, self._confirmed = leads, 0, 0.0
-        if not leads:
+
+    def _turn_to(self, attempt: Attempt) -> None:
+        super()._turn_to(attempt)
+        if not self._leads:
             self.deadline = float("inf")
 
     def tick(self) -> None:
         self.kills.look()
         if time.time() >= self.deadline - self.notice and self._confirmed != self.deadline:
+            self.catch_up()
             self._confirm_deadline()
         if self._leads and (new := self.relay.times[self._handled :]):
             self._handled += len(new)
@@ -107,5 +111,5 @@ def guard_node(
     if guard.kills.count and not status:
         guard.outstay_others()
     # srun would wait for ever for a node that is stuck before its agent starts.
-    arrived = numbered(attempt.names(fresh=True), "node", ".json")
+    arrived = numbered(guard.attempt.names(fresh=True), "node", ".json")
     return status or int(len(arrived) < launch.job.platform.n_nodes)

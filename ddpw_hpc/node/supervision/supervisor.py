@@ -135,7 +135,7 @@ class Supervisor:
             guard = LocalGuard(self, attempt)
             for index, variables in enumerate(self._node_variables()):
                 guard.agents[self.start_agent(attempt, index, variables)] = index
-            status = guard.watch()
+            status, attempt = guard.watch(), guard.attempt
             self.called_off()
             if end := attempts.close(self.launch, run, attempt, status):
                 return end
@@ -177,7 +177,9 @@ class Supervisor:
         hosts = slurm_commands.host_names() if held else []
         until = deadline if deadline < math.inf else None
         begin = Begin(now, until, slurm_job.restarts(), run.log_size(), hosts, *supervision)
-        return begin, held_until
+        return dataclasses.replace(
+            begin, held_until=standing.deadline if standing else None
+        ), held_until
 
     def _node_variables(self) -> list[dict[str, str]]:
         """Return the variables of each agent to start, which show it only its own GPUs."""
@@ -242,7 +244,7 @@ class LocalGuard(Guard):
             self.abort_in(0)
             if set(processes.descendants()) <= set(self.agents) or not self.attempt.arrivals():
                 self.kill_agents()  # Still in `setup` or importing: there is no rank to wait for.
-        elif time.time() >= self.deadline:
+        elif time.time() >= self.deadline and self.catch_up() and time.time() >= self.deadline:
             self.deadline = float("inf")
             self.abort_in(0)
             self.interrupt(verdict.interruption("timeout", self.launch.job.platform))
