@@ -7,14 +7,16 @@ import sys
 
 from tests import lab
 
-from . import keeping, launching, metadata, remote, sweeping, training, viewing
+from . import iterating, keeping, launching, metadata, remote, sweeping, training, viewing
 from .harness import HEADING
 
 LOCAL = [launching.run, launching.wrapper, launching.memory, launching.steps, launching.imports]
 LOCAL += [training.trainer, keeping.keep_alive, viewing.listing, viewing.log_end]
 LOCAL += [metadata.trial_calls, metadata.start_calls, metadata.quiet_calls]
+LOCAL += [iterating.cold_start, iterating.restart]
 ON_LAB = [launching.slurm, sweeping.trivial, sweeping.torch_trials, sweeping.hydra_multirun]
 ON_LAB += [sweeping.scale, remote.upload, viewing.queries, metadata.quiet_calls_on_slurm]
+ON_LAB += [iterating.held_allocation, iterating.held_from_laptop, iterating.restart_on_slurm]
 
 
 def main() -> None:

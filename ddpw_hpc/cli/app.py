@@ -15,6 +15,8 @@ _PANELS = {
         "run": "run:run",
         "submit": "run:submit",
         "sweep": "sweep:sweep",
+        "allocate": "allocations:allocate",
+        "release": "allocations:release",
         "plan": "cluster:plan",
         "script": "run:script",
     },
@@ -26,6 +28,9 @@ _PANELS = {
         "top": "top:top",
         "serve": "serve:serve",
         "stack": "maintenance:stack",
+        "shell": "access:shell",
+        "forward": "access:forward",
+        "debug": "access:debug",
     },
     "Finish them": {
         "wait": "jobs:wait",

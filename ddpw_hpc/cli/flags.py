@@ -12,6 +12,7 @@ from ..control.config.platform_text import REPEATED, SINGLE, platform_from
 _SWITCHES = {
     "bind_cpus": "Give each rank cores of its own, near its GPU.",
     "auto_resume": "Save and continue a Hugging Face or Lightning Trainer that is interrupted.",
+    "pdb": "Wait for a debugger at an uncaught exception.",
 }
 
 

@@ -38,8 +38,16 @@ def ls(
     ] = 50,
     every: Annotated[bool, typer.Option("--all", "-a", help="Show all jobs.")] = False,
     as_json: AsJson = False,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Also take in the jobs submitted on this SSH target."),
+    ] = None,
 ) -> None:
     """List jobs, newest first."""
+    if target:
+        from ..control.access import adoption
+
+        adoption.adopt(target, None if every else limit)
     jobs = Home.default().jobs()
     shown = list(itertools.islice(jobs, None if every else limit))
     downloads.look_ahead(shown, fresh=True)
@@ -47,14 +55,17 @@ def ls(
     if as_json:
         output.print_json(rows)
     elif rows:
+        headings = ["ID", "NAME", "STATE", "TARGET", "SLURM", "RANKS", "SUBMITTED", "TIME"]
+        has_note = any(row.is_allocation for row in rows)
         output.print_table(
-            ["ID", "NAME", "STATE", "TARGET", "SLURM", "RANKS", "SUBMITTED", "TIME", "TRIALS"],
+            [*headings, "TRIALS", *["NOTE"] * has_note],
             (
                 [
                     *(row.id, row.name, row.state, row.target, row.slurm_id, row.world_size),
                     row.submitted and time.strftime("%b %d %H:%M", time.localtime(row.submitted)),
                     row.seconds and show_seconds(row.seconds),
                     row.trials,
+                    *[row.message.partition("\n")[0] if row.is_allocation else None] * has_note,
                 ]
                 for row in rows
             ),

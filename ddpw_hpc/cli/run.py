@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from ..control.access.debugging import AutoAttach
 from ..control.reports import summaries
 from ..control.run import calls
 from ..control.submit import job_request, submission
@@ -84,8 +85,15 @@ def run(
     """
     platform = platform.replace(detach=True) if detach else platform
     hints.point_out(spec := spec_of(platform, words, module, no_python))
-    job, end = calls.attend_command(spec)
+    job, end = calls.attend_command(spec, AutoAttach if _has_terminal() else None)
     output.exit_as(job, _without_repeat(job, end))
+
+
+def _has_terminal() -> bool:
+    """Whether the user can type to this command. In the shell's background, that is not so."""
+    with suppress(OSError):
+        return os.isatty(1) and os.tcgetpgrp(0) == os.getpgrp()
+    return False
 
 
 def _without_repeat(job: JobFolder, end: End) -> End:

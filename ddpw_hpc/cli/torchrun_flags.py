@@ -61,6 +61,7 @@ def _applied(platform: Platform, given: Mapping[str, str]) -> Platform:
     own, target = given_fields(platform), platform.target
     if "target" not in own and target == LOCAL and slurm_job.in_own_allocation():
         target = ALLOCATION
+    target = platform.allocation or target
     platform = platform.replace(n_nodes=_nodes(platform, target, given))
     fields = torchrun_options.fields(given)
     sized = {"n_procs_per_node", "n_gpus_per_node"} & own.keys()

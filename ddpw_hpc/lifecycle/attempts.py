@@ -98,7 +98,7 @@ def close(
     attempt: Attempt,
     status: int | None = None,
     reported: Failure | None = None,
-    amend: Callable[[End], End] = lambda end: end,
+    amend: Callable[[End], End] | None = None,
 ) -> End | None:
     """Record how an attempt ended. Return the run's end, or None if another attempt is due.
 
@@ -106,11 +106,11 @@ def close(
     """
     if not isinstance(run, Worker) and not attempt.end():
         strays.settle(launch.job)
-    end = attempt.end() or attempt.conclude(
-        launch.end()
-        or amend(verdict.judge(verdict.gather(launch.job, run, attempt, status, reported))),
-        durable=False,
-    )
+    if not (end := attempt.end()):
+        if not (end := launch.end()):
+            end = verdict.judge(verdict.gather(launch.job, run, attempt, status, reported))
+            end = amend(end) if amend else end
+        end = attempt.conclude(end, durable=False)
     if not isinstance(run, Worker):
         final = launch.end() or final_end(launch, attempt, end)
         return final and run.conclude(final)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 
 
@@ -44,3 +45,18 @@ def resolve_rocm(environment: Mapping[str, str], uuids: Sequence[str]) -> list[i
     if overlays[0] is None or overlays[0] != overlays[-1]:
         return None
     return [base[ordinal] for ordinal in overlays[0]]
+
+
+def gpu_mask(entries: list[str]) -> dict[str, str]:
+    """Return the variables that show a process only these GPUs."""
+    names = {"CUDA_VISIBLE_DEVICES"} | {"HIP_VISIBLE_DEVICES"} & os.environ.keys()
+    return dict.fromkeys(names, ",".join(entries))
+
+
+def locked_mask(entries: list[str]) -> dict[str, str]:
+    """Return the variables that show a process only these locked GPUs.
+
+    They also set the order, because locks count devices as the driver does, and CUDA by default
+    does not.
+    """
+    return gpu_mask(entries) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}

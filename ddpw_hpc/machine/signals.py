@@ -85,18 +85,31 @@ class Events:
         `close_pipes` leaves a `lasting` one open.
         """
         os.set_blocking(descriptor, False)
-        self._selector.register(descriptor, selectors.EVENT_READ, on_data)
+
+        def read() -> None:
+            if data := os.read(descriptor, 1 << 16):
+                on_data(data)
+            else:
+                self._forget(descriptor)
+
+        self._selector.register(descriptor, selectors.EVENT_READ, read)
         if lasting:
             self._lasting.add(descriptor)
+
+    def when_readable(self, descriptor: int, call: Callable[[], object]) -> None:
+        """Call back whenever a socket has something to read.
+
+        This watches a copy of the descriptor, so the caller still has to close its own.
+        """
+        copy = os.dup(descriptor)
+        self._selector.register(copy, selectors.EVENT_READ, call)
+        self._lasting.add(copy)
 
     def wait(self, seconds: float) -> bool:
         """Sleep until something happens, for at most `seconds`, and return whether anything did."""
         ready = self._selector.select(max(seconds, 0))
         for key, _ in ready:
-            if data := os.read(key.fd, 1 << 16):
-                key.data(data)
-            else:
-                self._forget(key.fd)
+            key.data()
         return bool(ready)
 
     def _forget(self, descriptor: int) -> None:

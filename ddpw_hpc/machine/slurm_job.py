@@ -13,6 +13,7 @@ _PER_TASK = re.compile(
     r"|(CPU|GPU|TRES)_BIND.*|DISTRIBUTION|STEP.*|PTY_.*|EXPORT_ENV)"
 )
 TASK_COUNT = "SLURM_NTASKS"
+_OF_THE_SITE = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_MPI_TYPE")
 
 
 def job_id() -> str | None:
@@ -155,6 +156,17 @@ def as_task(rank: int, nodes: int, per_node: int) -> dict[str, str]:
 def without_task_shape(environment: Mapping[str, str]) -> dict[str, str]:
     """Return the environment without the variables that describe the user's own Slurm tasks."""
     return {name: value for name, value in environment.items() if not _PER_TASK.fullmatch(name)}
+
+
+def as_if_in(environment: Mapping[str, str], job: str, its_cluster: str | None) -> dict[str, str]:
+    """Return the environment in which srun starts a step of that job, whatever job we are in."""
+    kept = {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith(("SLURM_", "SLURMD_", "SRUN_")) or name in _OF_THE_SITE
+    }
+    is_other = its_cluster and "SLURM_CLUSTERS" in environment
+    return kept | {"SLURM_JOB_ID": job} | ({"SLURM_CLUSTERS": str(its_cluster)} if is_other else {})
 
 
 def components() -> int:

@@ -34,6 +34,15 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
         from .agent.ray_start import start
 
         return start(arguments)
+    if step == "visit":
+        from .common.frames import join_streams
+
+        return join_streams(arguments[0])
+    if step == "warm":
+        from .agent import sweep_agent  # noqa: F401  Each run would otherwise import the agents.
+        from .agent.warm_agent import keep_warm
+
+        return keep_warm(launch, int(arguments[0]), _be_agent)
     if step == "rank":
         from .common import mpi_programs
         from .rank.rank import resume
@@ -56,19 +65,33 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
     if step == "guard":
         from .supervision.slurm_guard import guard_node
 
-        return guard_node(launch, run, attempt, partial(serve, launch, run, attempt))
-    return serve(launch, run, attempt, int(arguments[1]), Events())
+        return guard_node(launch, run, attempt, partial(serve, launch, attempt))
+    return serve(launch, attempt, int(arguments[1]), Events())
 
 
 def serve(
-    launch: Launch, run: Run, attempt: Attempt, index: int, events: Events, relay: int | None = None
+    launch: Launch, attempt: Attempt, index: int, events: Events, relay: int | None = None
 ) -> int:
-    """Run the agent of node `index` in this process, and return its exit status."""
+    """Run the agent of node `index`, in this process or in a warm one. Return its exit status."""
+    if launch.job.kind.held:
+        from .common.hand_over import to_warm_agent
+
+        if (status := to_warm_agent(launch, attempt, index, events, relay)) is not None:
+            return status
+    return _be_agent(launch, str(attempt.path), index, events, relay)
+
+
+def _be_agent(launch: Launch, path: str, index: int, events: Events, relay: int | None) -> int:
     from .agent.agent import Agent
     from .agent.node_state import Node
     from .agent.sweep_agent import SweepAgent
 
+    run, attempt = _attempt_at(launch, path)
     node = Node.here(launch, attempt, index, events, relay)
+    if launch.job.manifest.terms:
+        from .agent.holder import Holder
+
+        return Holder(run, node).serve()
     return (SweepAgent if launch.job.manifest.sweep else Agent)(run, node).serve()
 
 

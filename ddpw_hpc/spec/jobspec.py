@@ -13,7 +13,7 @@ from .platform import Platform
 if TYPE_CHECKING:
     from ..control.client import Client
 
-Kind = Literal["wrapper", "remote", "script", "module", "command"]
+Kind = Literal["wrapper", "remote", "script", "module", "command", "allocation"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class JobSpec:
     platform: Platform
     """Where the job runs, and what it needs."""
     kind: Kind
-    """A function under `@wrapper` or `@remote`, a Python script or module, or any program."""
+    """A function under `@wrapper` or `@remote`, a script, a module, a program, or no task."""
     function: Callable[..., Any] | None = None
     """The function to call, for the kinds `wrapper` and `remote`."""
     args: tuple[Any, ...] = ()
@@ -34,6 +34,8 @@ class JobSpec:
     """For the other kinds: the script, module or program, then its arguments."""
     client: Client | None = None
     """The Client whose configuration and job store to use. None means the default ones."""
+    terms: Mapping[str, Any] | None = None
+    """For the kind `allocation`: its `idle` seconds, and the Platform `fields` of its runs."""
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .errors import PlatformError
-from .site import ALLOCATION, CLOUD, HOST, LOCAL, SLURM, Site
+from .site import ALLOCATION, CLOUD, HELD_HERE, HELD_SLURM, HOST, LOCAL, SLURM, Site
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Kind:
     """Whether the machines are rented for the job, and cost money until they are given back."""
     configurable: bool = False
     """Whether a target in the configuration may have this as its `kind`."""
+    held: bool = False
+    """Whether a job runs in an allocation that `ddpw allocate` holds."""
 
 
 KINDS = {
@@ -39,6 +41,8 @@ KINDS = {
         Kind(SLURM, queued=True, batch=True, in_scheduler=True, configurable=True),
         Kind(HOST, queued=True, locks_devices=True, configurable=True),
         Kind(CLOUD, queued=True, rented=True),
+        Kind(HELD_SLURM, in_scheduler=True, held=True),
+        Kind(HELD_HERE, held=True),
     )
 }
 CONFIGURABLE = tuple(name for name, kind in KINDS.items() if kind.configurable)
@@ -47,7 +51,7 @@ CONFIGURABLE = tuple(name for name, kind in KINDS.items() if kind.configurable)
 def kind_of(target: str, site: Site) -> Kind:
     """Return the kind of the target with this name and these settings."""
     # The jobs of these two targets are stored with the default site, whose kind is Slurm.
-    name = target if target in (LOCAL, ALLOCATION) else site.kind
+    name = target if target in (LOCAL, ALLOCATION) and site.kind != HELD_HERE else site.kind
     if name not in KINDS:
         raise PlatformError(
             f"The target {target!r} is of the kind {name!r}, and this release knows only "

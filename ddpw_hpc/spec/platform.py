@@ -164,6 +164,12 @@ class Platform:
     """Paths or patterns in the project to freeze and send, although they are ignored or large."""
     auto_resume: bool = _field(checks.flag, False)
     """Whether a Hugging Face or Lightning Trainer saves at the stop notice, and continues later."""
+    allocation: str | None = _field(checks.line)
+    """The name or id of a held allocation to run in, which `ddpw allocate` has made."""
+    pdb: bool = _field(checks.flag, False)
+    """Whether a rank waits for a debugger at an uncaught exception."""
+    debug_timeout: float = _field(checks.duration(1), 600)
+    """The seconds for which a paused rank waits for a debugger, before the job fails."""
 
     def __init__(self, *args: Any, **fields: Any) -> None:
         if len(args) > len(_FIELDS) or any(name in fields for name in list(_FIELDS)[: len(args)]):

@@ -12,6 +12,8 @@ HOST = "host"
 """The kind of a target that has no scheduler."""
 CLOUD = "cloud"
 """The kind of rented boxes, and the target that takes the cheapest offer of any provider."""
+HELD_SLURM, HELD_HERE = "held-slurm", "held-here"
+"""The kinds of the runs in a held allocation, which is on Slurm or on one machine."""
 BUILT_IN = (LOCAL, SLURM, ALLOCATION, REMOTE, CLOUD)
 
 

@@ -112,6 +112,16 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Terms:
+    """What makes a job a held allocation."""
+
+    idle: float
+    """The seconds without a run after which it is released."""
+    fields: dict[str, Any]
+    """The Platform fields that its runs have by default."""
+
+
+@dataclass(frozen=True)
 class Manifest:
     """`job.json`: everything about a job that is fixed at submission."""
 
@@ -151,6 +161,7 @@ class Manifest:
     """The Platform fields that retries have changed so far."""
     code_folder: str = ""
     """After a refresh: the subfolder of the job that holds what belongs to the new code."""
+    terms: Terms | None = field(default=None, metadata={"record": Terms})
 
 
 @dataclass(frozen=True)
@@ -222,6 +233,10 @@ class Arrival:
     port: int = 0
     store: bool = False
     """Whether a TCPStore of ours listens on the port."""
+    door: str = ""
+    """The name of the socket at which the agent lets the job's owner in."""
+    slurm_job: str | None = None
+    slurm_node: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from ..spec.kinds import Kind, kind_of
-from ..spec.site import ALLOCATION, CLOUD, HOST, LOCAL, SLURM, Site
+from ..spec.site import ALLOCATION, CLOUD, HELD_HERE, HELD_SLURM, HOST, LOCAL, SLURM, Site
 from ..store.folder import JobFolder
 from .protocol import BatchTarget, DirectTarget, Target
 
@@ -17,6 +17,8 @@ CLASSES = {
     SLURM: ("slurm.target", "Slurm"),
     HOST: ("host", "Host"),
     CLOUD: ("cloud.target", "Rented"),
+    HELD_SLURM: ("held", "Held"),
+    HELD_HERE: ("held", "Held"),
 }
 
 

@@ -102,6 +102,24 @@ class Session:
             raise (known if issubclass(known, DdpwError) else DdpwError)(value[1])
         return value
 
+    def converse(
+        self, operation: str, /, **arguments: Any
+    ) -> tuple[Callable[[], bytes], Callable[[bytes], None]]:
+        """Start an operation that streams both ways, and return functions to read and to write.
+
+        It takes up the session until that is closed.
+        """
+        _, wire = self._open()
+        wire.send([operation, arguments])
+
+        def read() -> bytes:
+            while True:
+                (kind, _), attached = wire.receive()
+                if kind == "piece":
+                    return attached
+
+        return read, lambda data: wire.send("data", data)
+
     def insist(self, work: Callable[[], T]) -> T:
         """Return the result of `work`, repeating it if a broken connection cuts it off.
 

@@ -20,6 +20,7 @@ SINGLE = {
         "NAME",
         "local (the default), slurm, allocation, a configured one, remote, a provider, or cloud.",
     ),
+    "allocation": ("allocation", "NAME", "Run in this held allocation."),
     "device": ("device", "KIND", "auto, cpu, gpu, mps or slurm."),
     "accelerator": ("accelerator", "KIND", "cpu, cuda, rocm or mps."),
     "nodes": ("n_nodes", "N", "Nodes."),

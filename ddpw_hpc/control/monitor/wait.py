@@ -104,12 +104,29 @@ def _let_go(job: JobFolder) -> None:
         )
 
 
-def follow(job: JobFolder, files: LogFiles | None = None, first: Attempt | None = None) -> End:
-    """Print a job's logs as they grow, from the attempt `first` on, and return its end."""
+def follow(
+    job: JobFolder,
+    files: LogFiles | None = None,
+    first: Attempt | None = None,
+    on_look: Callable[[Attempt], object] = lambda attempt: None,
+) -> End:
+    """Print a job's logs as they grow, from the attempt `first` on, and return its end.
+
+    `on_look` is called with the latest attempt whenever its folder has been listed anew.
+    """
     with sitting_out(job):
         watch, files = Watch(job), files or LogFiles(job, lazily=True)
         files.follow()
         with closing(Follower(watch, files, first)) as follower:
-            end = wait(job, meanwhile=follower.pump, watch=watch)
+            looks = 0
+
+            def meanwhile() -> None:
+                nonlocal looks
+                follower.pump()
+                if watch.attempts and watch.looks != looks:
+                    looks = watch.looks
+                    on_look(watch.attempts[-1])
+
+            end = wait(job, meanwhile=meanwhile, watch=watch)
             follower.finish(end)
     return end

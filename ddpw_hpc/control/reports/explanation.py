@@ -19,7 +19,7 @@ from ...store.schema import End, Failure, Usage
 from ...store.trials import Trials
 from ...targets.protocol import Report
 from ..monitor import metrics, sweep_progress, wandb_link
-from . import file_remarks, provenance
+from . import allocation_state, file_remarks, pauses, provenance
 
 _VERBS = {
     State.COMPLETED: "completed",
@@ -43,6 +43,7 @@ def explain(job: JobFolder, report: Report) -> str:
             else f"is {report.state}"
         )
         parts = [f"{title} {state}. {report.detail}".strip()]
+    parts += filter(None, [allocation_state.line(job, report.end), *pauses.lines(job, report.end)])
     if job.manifest.sweep:
         parts += _trials(job, ended=report.end is not None)
     attempts = job.attempts()
@@ -52,7 +53,10 @@ def explain(job: JobFolder, report: Report) -> str:
         parts += _fresh_start(job, attempts)
     parts += file_remarks.lines(job)
     parts.append(f"Asked for: {summary(job.platform.replace(target=job.where))}.")
-    if attempts:
+    if names := nodes(job):
+        where = f", in the allocation {job.platform.allocation}" * job.kind.held
+        parts.append(f"Nodes: {', '.join(names)}{where}.")
+    if attempts and not job.manifest.terms:
         parts += _usage(job.platform, attempts[-1], completed=report.state is State.COMPLETED)
     parts += _held(job)
     if job.kind.rented:
@@ -68,6 +72,15 @@ def explain(job: JobFolder, report: Report) -> str:
         remarks = verdict.remarks(end, attempt.done().values())
         parts.append(" ".join([f"Attempt {attempt.number}: {_one_line(end)}", *remarks]))
     return "\n".join([*parts, f"Folder: {job.path}"])
+
+
+def nodes(job: JobFolder) -> list[str]:
+    """Return the names of the latest attempt's nodes. For a sweep, those of all its workers."""
+    names: list[str] = []
+    for attempt in job.current().latest_attempts():
+        begin = attempt.begin()
+        names += (begin and begin.hosts) or [one.host for one in attempt.arrivals().values()]
+    return list(dict.fromkeys(names))
 
 
 def _trials(job: JobFolder, *, ended: bool) -> Iterator[str]:
@@ -196,7 +209,7 @@ def _advice(job: JobFolder, failure: Failure, attempt: Attempt | None) -> str:
             "The GPU ran out of memory, which mem_per_node does not help. Try a smaller batch, "
             "mixed precision, activation checkpointing, or a gpu_type with more memory."
         )
-    if failure.kind == "timeout":
+    if failure.kind == "timeout" and not (job.kind.held and "its allocation" in failure.message):
         return _more_time(job, failure, attempt)
     if failure.kind == "lease":
         return _more_rent(job)

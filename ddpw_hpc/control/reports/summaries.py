@@ -16,7 +16,7 @@ from ...targets.protocol import Report
 from ..monitor import metrics, sweep_progress, wandb_link
 from ..monitor.results import attempt_of
 from ..monitor.status import status
-from . import explanation, file_remarks, provenance
+from . import allocation_state, explanation, file_remarks, pauses, provenance
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Summary:
     message: str = ""
     trials: sweep_progress.Counts | None = None
     """The counts of a sweep's trials, or None for a single job."""
+    is_allocation: bool = False
 
 
 def summary(job: JobFolder, *, fresh: bool = False) -> Summary:
@@ -56,6 +57,9 @@ def _summary(job: JobFolder, report: Report) -> Summary:
     begins = [begin.time for first in firsts if (begin := first.begin())]
     trials = Trials(job, launch.number)
     until = (attempt.end() if attempt else None) or end
+    said = " ".join(
+        filter(None, [report.detail, allocation_state.line(job, end), *pauses.lines(job, end)])
+    )
     return Summary(
         id=job.id,
         name=job.manifest.name,
@@ -67,8 +71,9 @@ def _summary(job: JobFolder, report: Report) -> Summary:
         seconds=(until.time if until else time.time()) - min(begins) if begins else None,
         attempt=attempt.number if attempt else None,
         exit_code=end.exit_code if end else None,
-        message=end.failure.message if end and end.failure else report.detail,
+        message=end.failure.message if end and end.failure else said,
         trials=sweep_progress.count(trials, ended=bool(end)) if job.manifest.sweep else None,
+        is_allocation=bool(job.manifest.terms),
     )
 
 
@@ -83,6 +88,7 @@ def details(job: JobFolder, *, fresh: bool = True) -> dict[str, Any]:
         "traceback": failure.traceback if failure else "",
         "explanation": explanation.explain(job, report),
         "platform": redaction.in_value(job.manifest.platform),
+        "nodes": explanation.nodes(job),
         "ran": provenance.of(job),
         "launches": provenance.launches(job),
         "usage": [dataclasses.asdict(usage) for usage in attempt.usage().values()],

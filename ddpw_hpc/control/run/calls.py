@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from ...machine import slurm_job
@@ -12,7 +13,7 @@ from ...spec.kinds import is_queued
 from ...spec.messages import say
 from ...spec.platform import given_fields
 from ...spec.site import ALLOCATION, LOCAL
-from ...store.folder import JobFolder
+from ...store.folder import Attempt, JobFolder
 from ...store.records import names_in
 from ...store.schema import End
 from ..bundle.sweep_spec import SweepSpec
@@ -37,9 +38,8 @@ def joins(spec: JobSpec) -> bool:
 
     Starting the job from each of those processes would multiply it.
     """
-    return slurm_job.started_per_rank() and (
-        spec.kind == "wrapper" or not is_queued(spec.platform.target)
-    )
+    is_here = not is_queued(spec.platform.target) and not spec.platform.allocation
+    return slurm_job.started_per_rank() and (spec.kind == "wrapper" or is_here)
 
 
 def start(spec: JobSpec) -> Job:
@@ -65,11 +65,17 @@ def run(spec: JobSpec, *, stream_logs: bool) -> Any:
     return job.result()
 
 
-def attend_command(spec: JobSpec) -> tuple[JobFolder, End]:
-    """Run a script or a command to its end, with its logs on standard output."""
+def attend_command(
+    spec: JobSpec, onlooker: Callable[[JobFolder], Callable[[Attempt], object]] | None = None
+) -> tuple[JobFolder, End]:
+    """Run a script or a command to its end, with its logs on standard output.
+
+    `onlooker` is given the job, and returns what to call at each look at its latest attempt.
+    """
     platform = spec.platform
     if (
         slurm_job.in_own_allocation()
+        and not platform.allocation
         and "target" not in given_fields(platform)
         and platform.target == LOCAL
     ):
@@ -79,7 +85,7 @@ def attend_command(spec: JobSpec) -> tuple[JobFolder, End]:
 
         return join(spec)[:2]
     job = submission.submit(spec, attached=True)
-    return job, follow(job)
+    return job, follow(job, on_look=onlooker(job)) if onlooker else follow(job)
 
 
 def run_command(spec: JobSpec, *, wait: bool, stream_logs: bool) -> Job:

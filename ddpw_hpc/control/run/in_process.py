@@ -42,6 +42,8 @@ _NEED_THE_AGENT = (
     "after",
     "bind_cpus",
     "auto_resume",
+    "allocation",
+    "pdb",
 )
 
 

@@ -42,6 +42,8 @@ _NEEDS_AN_AGENT = (
     "hang_timeout",
     "bind_cpus",
     "auto_resume",
+    "allocation",
+    "pdb",
 )
 _calls = itertools.count()
 

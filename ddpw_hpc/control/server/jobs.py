@@ -33,7 +33,7 @@ Reference = dict[str, Any]
 
 def _open(reference: Reference) -> JobFolder:
     job = login_environment.folder(reference)
-    if "job.json" in job.names() and job.kind.batch:
+    if "job.json" in job.names() and job.kind.in_scheduler:
         login_environment.has_slurm()
     return job
 
@@ -183,6 +183,20 @@ class Jobs:
             handle, submitted = launch.handle() or Handle(), dataclasses.asdict(launch.submission)
             ids = {"slurm_id": handle.slurm_id, "cluster": handle.cluster}
             found.append({"number": launch.number, "submission": submitted, **ids})
+        return found
+
+    def submitted_here(self, root: str | None, most: int | None, known: list[str]) -> list[Any]:
+        """Describe those of the `most` newest jobs that the caller does not know."""
+        found, passed = [], set(known)
+        for job in itertools.islice(login_environment.store(root).jobs(), most):
+            with suppress(DdpwError, OSError):  # A damaged job must not hide the others.
+                if job.id in passed or (own := job.manifest).away or own.part:
+                    continue
+                labels = (job.path / "parameters.jsonl").read_text("utf-8") if own.sweep else ""
+                launches = self.launches({"root": root, "name": job.id}, after=-1)
+                facts = {"kind": job.kind.name, "is_open": not job.current().end()}
+                record = {"manifest": dataclasses.asdict(own), "parameters": labels}
+                found.append(facts | record | {"launches": launches})
         return found
 
     def cancel(self, job: Reference, launch: int, why: str) -> bool | None:

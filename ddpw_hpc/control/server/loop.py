@@ -19,6 +19,7 @@ from ...transport.wire import Message, Wire
 from .jobs import Jobs
 from .queries import Queries
 from .uploads import Uploads
+from .visits import Visits
 
 _BEAT = 5.0
 
@@ -76,12 +77,13 @@ def serve() -> None:
     threading.Thread(target=_beat, args=(wire, busy), daemon=True).start()
     uploads = Uploads()
     jobs = Jobs(lambda head, data: wire.send(["piece", head], data, flush=False))
-    services = (uploads, jobs, Queries())
+    visits = Visits(lambda data: wire.send(["piece", None], data))
+    services = (uploads, jobs, visits, Queries())
     with suppress(UnreachableError, BrokenPipeError):
         while True:
             (operation, arguments), _ = wire.receive()
             busy.set()
-            uploads.incoming = attachments = _attachments(wire)
+            uploads.incoming = visits.incoming = attachments = _attachments(wire)
             try:
                 service = next(one for one in services if hasattr(one, operation))
                 answer = ["result", getattr(service, operation)(**arguments)]

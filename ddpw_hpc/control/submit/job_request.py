@@ -21,13 +21,14 @@ from ...spec.site import ALLOCATION, LOCAL, REMOTE, Site
 from ...store import tree
 from ...store.folder import JobFolder
 from ...store.home import Home, store_for
-from ...store.schema import Away, Code, Manifest, Place
+from ...store.schema import Away, Code, Manifest, Place, Terms
 from ...targets import batch_target, target_named
 from ..bundle.sweep_spec import SweepSpec
 from ..cloud import fallback
 from ..config.settings import Config
 from ..monitor.status import status
 from ..placement import survey
+from . import in_allocation
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,22 @@ def _rented(request: Request, name: str) -> Request:
     return _at(request, platform, site, [])
 
 
+def _in_allocation(request: Request) -> Request:
+    platform, site, holder = in_allocation.filled(request.configured, request.spec.platform)
+    if sweep := request.sweep:
+        at_once = request.parallelism or in_allocation.trials_at_once(holder, platform)
+        request = dataclasses.replace(
+            request, sweep=dataclasses.replace(sweep, parallelism=at_once)
+        )
+    places = [
+        dataclasses.replace(
+            place, platform=to_json(platform), site=site, parallelism=request.parallelism or 1
+        )
+        for place in holder.places()
+    ]
+    return _at(request, platform, site, places or None)
+
+
 def resolve(spec: JobSpec) -> Request:
     """Return a Request for the target that the spec names, whether or not the job fits there."""
     return _as_named(_bare(spec, None))
@@ -105,6 +122,8 @@ def resolve(spec: JobSpec) -> Request:
 
 def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
     """Choose a job's target, probing and asking clouds as needed, and return its Request."""
+    if spec.platform.allocation:
+        return _in_allocation(_bare(spec, sweep))
     request = _chosen(_bare(spec, sweep))
     if request.spec.platform.target != ALLOCATION:
         return request
@@ -224,6 +243,7 @@ def describe(request: Request, job_id: str, code: Code, frozen_runtime: Path | s
         site=request.site,
         profiles=request.configured.profiles,
         parents=[str(parent.path) for parent in request.parents],
+        terms=Terms(**spec.terms) if spec.terms else None,
         away=None if request.places is None else Away(list(map(str, files))),
     )
 

@@ -24,7 +24,7 @@ from ...targets import batch_target, target_of
 from ..bundle.secret_check import check_secrets
 from ..config.platform_text import overlaid
 from ..placement import survey
-from . import refreshing
+from . import in_allocation, refreshing
 
 _FIXED = {
     "target": "its checkpoints are where it ran",
@@ -61,6 +61,8 @@ def platform_with(job: JobFolder, changes: Mapping[str, Any]) -> Platform:
 def checked(job: JobFolder, changes: Mapping[str, Any], *, refresh: bool) -> Manifest | None:
     """Return the manifest for a retry, still with the old code, or None if nothing changes."""
     own, platform = job.manifest, platform_with(job, changes)
+    if platform.allocation or job.kind.held:
+        platform = _in_allocation(job, platform)
     names = manifests.differing(to_json(job.platform), fields := to_json(platform))
     refresh = refresh and refreshing.is_needed(job)
     if not names and not refresh:
@@ -87,6 +89,18 @@ def checked(job: JobFolder, changes: Mapping[str, Any], *, refresh: bool) -> Man
     if names and not job.kind.rented:
         _check_fit(new)
     return manifest
+
+
+def _in_allocation(job: JobFolder, platform: Platform) -> Platform:
+    """Return the Platform with the id of the allocation that it names, if the job fits there."""
+    if not (platform.allocation and job.kind.held):
+        raise PlatformError(
+            f"A retry cannot move job {job.id} into or out of a held allocation. Submit a new job "
+            "for that."
+        )
+    holder = in_allocation.running(Home.default(), platform.allocation)
+    in_allocation.check(holder, platform, ["target"])
+    return platform.replace(allocation=holder.id)
 
 
 def _check_places(job: JobFolder, names: list[str]) -> None:

@@ -18,7 +18,7 @@ from ...spec.platform import summary
 from ...store import records, runtime, trials
 from ...store.folder import JobFolder, Launch
 from ...store.home import remove
-from ...store.schema import Manifest, Submission, SweepPlan
+from ...store.schema import Code, Manifest, Submission, SweepPlan
 from ...targets import target_named, target_of
 from ..bundle import origins, project_code
 from ..bundle.pickler import TaskPickler
@@ -84,7 +84,9 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     away = request.places is not None
     if sweep:
         trials.write_arguments(job, packed(sweep, spec.function, pickler))
-    if spec.function is None:
+    if spec.terms:
+        draft = project_code.Draft(Code(), None, [], reads_dotenv=False)
+    elif spec.function is None:
         draft = project_code.for_command(spec, away=away)
     else:
         upon_finish = spec.platform.upon_finish if finish_on_node else None
@@ -202,6 +204,7 @@ def _announce(launch: Launch) -> None:
         at_once = f"up to {plan.parallelism} at once, " if is_limited else ""
         each = f"{plural(plan.count, 'trial')}, {at_once}each "
     what = summary(job.platform.replace(target=job.where))
-    say(f"{'sweep' if plan else 'job'} {job.id} ({job.manifest.name}){queued}: {each}{what}")
+    noun = "sweep" if plan else "allocation" if job.manifest.terms else "job"
+    say(f"{noun} {job.id} ({job.manifest.name}){queued}: {each}{what}")
     if (run := wandb_link.describe(job)) and run["url"]:
         say(f"Weights & Biases: {run['url']}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import os
 import signal
@@ -12,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...lifecycle.markers import is_called_off
-from ...machine import gpus, processes, secrets
+from ...machine import gpus, own_sockets, processes, secrets, slurm_job
 from ...machine.exits import EXIT_DISK_FULL, EXIT_OUTAGE, status_for
 from ...spec.errors import DdpwError, StoreError
 from ...spec.messages import plural, say
@@ -27,6 +28,7 @@ from ..common.lookout import Lookout
 from ..common.stacks import STACK_SIGNAL
 from ..rank.rank_variables import Master
 from . import cpu_binding, preload, restart, stray_watch
+from .door import Door
 from .gang import Gang
 from .node_state import Node
 
@@ -107,12 +109,15 @@ class Agent:
             from . import ray_process
 
             ray_process.prepare(node)
+        node.door = Door(node.launch, node.events, node.secrets) if own_sockets.EXIST else None
         self._meet()
         if node.index and building.has_view(self.job):
             for folder in (self.job.path, building.base_of(self.job).parent):
                 records.refresh(folder)  # The first node has built the view by now.
         if view := project_imports.view_of(self.job):
             stray_watch.watch(view, node.events)
+        if self.job.manifest.terms:  # A held allocation has no task.
+            return
         mpi_programs.watch(node.launch)
         if self.job.manifest.kind != "command":
             project_imports.add_outside_paths(self.job)
@@ -198,6 +203,11 @@ class Agent:
         node, platform = self.node, self.platform
         spread = node.alone and platform.n_nodes > 1
         arrival = self._host(spread) if node.index == 0 else Arrival(processes.host(), os.getpid())
+        on_slurm = (slurm_job.job_id(), slurm_job.node_name()) if node.on_slurm else (None, None)
+        door = node.door.name if node.door else ""
+        arrival = dataclasses.replace(
+            arrival, door=door, slurm_job=on_slurm[0], slurm_node=on_slurm[1]
+        )
         self.attempt.write(f"node-{node.index}", arrival)
         timeout = platform.hang_timeout or _ARRIVAL_TIMEOUT
         if not self.wait_until(lambda names: not self._absent(names), timeout):

@@ -17,6 +17,7 @@ from ...store.folder import Attempt, Launch
 from ...store.schema import Begin, Done, Failure
 from ..common.signal_relay import Receiver
 from ..rank.rank_variables import Master
+from .door import Door
 from .usage import Meter
 
 
@@ -42,6 +43,7 @@ class Node:
     secrets: dict[str, str] = field(default_factory=dict)
     bindings: list[frozenset[int]] = field(default_factory=list)
     """The CPUs of each local rank, if the job sets `bind_cpus`."""
+    door: Door | None = None
     has_ranks: bool = False
     """Whether the attempt has come as far as its ranks."""
 
@@ -53,7 +55,8 @@ class Node:
         guard, relay, begin = os.getppid(), Receiver(events, pipe), attempt.begin()
         cgroup = None if pipe is None else step_cgroup()
         on_gpus, by_rss = device_type(launch.job.platform) == "cuda", begin and begin.limits_rss
-        meter = Meter(attempt, index, cgroup, on_gpus=on_gpus, by_rss=bool(by_rss))
+        own = None if launch.job.kind.held else cgroup  # Warm agents share their allocation's.
+        meter = Meter(attempt, index, own, on_gpus=on_gpus, by_rss=bool(by_rss))
         return cls(launch, attempt, index, begin, events, relay, cgroup, meter, guard)
 
     def go_on_to(self, attempt: Attempt) -> None:

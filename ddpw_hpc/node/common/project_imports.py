@@ -66,15 +66,17 @@ def editable_tables() -> list[dict[str, str]]:
     return tables + [getattr(finder, "_redirections", {}) for finder in sys.meta_path]
 
 
-def add_outside_paths(job: JobFolder) -> None:
-    """Add the entries of the caller's `sys.path` that are not the project's to this one.
+def outside_paths(job: JobFolder) -> list[str]:
+    """Return the entries of the caller's `sys.path` that are not the project's.
 
     Libraries may be installed there.
     """
     code = job.manifest.code
-    outside = [p for p in code.sys_path[1:] if frozen(job, p) == p and p not in sys.path]
-    if code.snapshot:
-        sys.path[1:1] = outside
+    return [path for path in code.sys_path[1:] if code.snapshot and frozen(job, path) == path]
+
+
+def add_outside_paths(job: JobFolder) -> None:
+    sys.path[1:1] = [path for path in outside_paths(job) if path not in sys.path]
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from ...machine import processes
 from ...spec.platform import given_fields
 from ...store.folder import Attempt, Launch
 from .. import payload
-from ..common import grace, hydra_folders, project_imports, startup, steps
+from ..common import breakpoints, grace, hydra_folders, project_imports, startup, steps
 from ..common.stacks import STACK_SIGNAL
 from ..frameworks import auto_resume, lightning
 from . import checkpoint_method, fork_safety, placeholders, seeds, shutdown, task_call
@@ -98,6 +98,9 @@ class _Rank:
                 sys.stderr.write(failure.traceback)
             elif not isinstance(error.code, int | None):
                 print(error.code, file=sys.stderr)
+        if failure.kind != "peer" and os.getpid() == self.pid:
+            with suppress(Exception):  # The failure has to be reported whatever the debugger does.
+                breakpoints.examine(error)
         self._report({"failure": dataclasses.asdict(failure)})
         return failure.exit_code
 
@@ -117,6 +120,7 @@ class _Rank:
         lightning.share_signals()
         auto_resume.await_trainers()
         hydra_folders.keep_apart()
+        breakpoints.redirect()
         seeds.reseed_from_system()
         sys.argv = self._enter_project()
         if manifest.kind in ("script", "module"):

@@ -65,6 +65,7 @@ def for_rank(
         "DDPW_DEVICE": f"cuda:{local_rank % platform.n_gpus_per_node}" if kind == "cuda" else kind,
         "DDPW_COMM_BACKEND": comm_backend(platform),
         "DDPW_TRIAL": trial,
+        "DDPW_PDB": 1 if platform.pdb else None,
     }
     values |= variables.variables(platform, rank)
     if isinstance(platform.tracking, dict):

@@ -17,12 +17,13 @@ from dataclasses import dataclass
 from ...lifecycle import attempts, verdict
 from ...lifecycle.markers import ABORT
 from ...machine import processes
+from ...machine.gpu_masks import locked_mask
 from ...spec.errors import StoreError
 from ...store.folder import Attempt, Launch
 from ...store.schema import Done, Failure
 from ..common import rendezvous
 from . import file_relay
-from .supervisor import LocalGuard, Supervisor, locked_mask
+from .supervisor import LocalGuard, Supervisor
 
 TOKEN = "DDPW_RELAY_TOKEN"
 _ARRIVAL_TIMEOUT, _LINGER = 60.0, 30.0
@@ -54,7 +55,7 @@ def supervise_node(launch: Launch, given: str) -> int:
     # Every host has received the relay's token over SSH. Ray sends its token in the clear, so it
     # gets a different one, derived from the relay's.
     supervisor.ray_token = hmac.digest(token.encode(), b"ray", "sha256").hex()
-    begin = dataclasses.replace(supervisor.begin(launch)[0], hosts=orders.hosts)
+    begin = dataclasses.replace(supervisor.begin(launch), hosts=orders.hosts)
     attempt = attempts.open_next(launch, launch, begin, orders.attempt)
     links = _gather(supervisor, orders, token) if index == 0 else _join(orders, token, index)
 

@@ -11,15 +11,16 @@ from functools import partial
 
 from ...lifecycle import attempts, sweep_ends, verdict
 from ...machine import gpus, processes, slurm_commands, slurm_job
+from ...machine.gpu_masks import gpu_mask, locked_mask
 from ...machine.signals import NUDGE, Events, pause_after
 from ...spec.environment import RAY_TOKEN
 from ...spec.platform import device_type
-from ...spec.site import ALLOCATION
 from ...store import records
 from ...store.folder import Attempt, Launch, Run
 from ...store.schema import Begin, End, Failure, Handle, Note, cancelled
 from ..common import steps
 from .guard import LOOK_EVERY, Guard
+from .tenancy import Tenancy
 
 WAITING = "waiting.json"
 
@@ -52,6 +53,7 @@ class Supervisor:
         self.ray_token = os.urandom(32).hex()
         self._end: End | None = None
         self._next_look = 0.0
+        self._tenancy = Tenancy(launch) if launch.job.kind.held else None
 
     def called_off(self) -> End | None:
         """Return the launch's end, or None if it is to go on.
@@ -69,6 +71,8 @@ class Supervisor:
                 End("worker_lost", Failure("killed", "The sweep's supervisor was killed."))
             )
         else:
+            if self._tenancy and not self._end and (cut_off := self._tenancy.tend()):
+                self._end = self.launch.conclude(cut_off)
             return self._recorded_end()
         self._end = self._end or self.launch.conclude(cancelled(why))
         return self._end
@@ -129,24 +133,49 @@ class Supervisor:
             return end
         if self.launch.job.kind.locks_devices and (end := self._lock_devices()):
             return end
+        if not self._tenancy:
+            return self._attempts(run)
+        try:
+            return self._take_seats(self._tenancy) or self._attempts(run)
+        finally:
+            self._tenancy.leave()
+
+    def _attempts(self, run: Run) -> End:
+        tenancy = self._tenancy
         while True:
-            begin, held_until = self.begin(run)
+            begin = self.begin(run)
             attempt = attempts.open_next(self.launch, run, begin)
             guard = LocalGuard(self, attempt)
             for index, variables in enumerate(self._node_variables()):
                 guard.agents[self.start_agent(attempt, index, variables)] = index
             status, attempt = guard.watch(), guard.attempt
             self.called_off()
-            if end := attempts.close(self.launch, run, attempt, status):
+            amend = tenancy.amend if tenancy else None
+            if end := attempts.close(self.launch, run, attempt, status, amend=amend):
                 return end
+            if tenancy and (end := tenancy.ending()):
+                return self.launch.conclude(end)
             signalled = any(done.signalled for done in attempt.done().values())
-            ending = signalled or time.time() >= held_until - guard.notice
-            if held_until < math.inf and ending and (end := attempt.end()):
+            if begin.held_until and not tenancy and (end := attempt.end()):
                 note = (
                     f"The allocation is ending. `ddpw retry {self.launch.job.id}` continues it "
                     "in another."
                 )
-                return self.launch.conclude(dataclasses.replace(end, note=note))
+                if signalled or time.time() >= begin.held_until - guard.notice:
+                    return self.launch.conclude(dataclasses.replace(end, note=note))
+
+    def _take_seats(self, tenancy: Tenancy) -> End | None:
+        """Wait until the run has its part of a held allocation, or return its end."""
+        told, start = "", time.monotonic()
+        while not (end := self.called_off()):
+            if refusal := tenancy.take():
+                return self.launch.conclude(refusal)
+            if tenancy.grant:
+                break
+            if tenancy.why != told:
+                records.write(self.launch.path / WAITING, Note(told := tenancy.why))
+            self.events.wait(max(pause_after(time.monotonic() - start), 0.05))
+        return end
 
     def _lock_devices(self) -> End | None:
         """Wait until this job has locked its devices on a plain host, or return its end.
@@ -167,25 +196,34 @@ class Supervisor:
                 self.events.wait(0.5)
         return end
 
-    def begin(self, run: Run) -> tuple[Begin, float]:
-        """Return a new attempt's record, and when the user's own allocation ends, or infinity."""
-        now, held = time.time(), self.platform.target == ALLOCATION
-        standing = slurm_commands.standing() if held else None
-        held_until = (standing and standing.deadline) or math.inf
-        deadline = min(held_until, now + (self.platform.timeout_min or math.inf) * 60)
-        supervision = slurm_commands.supervision() if held else (False, False)
-        hosts = slurm_commands.host_names() if held else []
-        until = deadline if deadline < math.inf else None
-        begin = Begin(now, until, slurm_job.restarts(), run.log_size(), hosts, *supervision)
+    def begin(self, run: Run) -> Begin:
+        """Return a new attempt's record."""
+        now, around = time.time(), Begin(0)
+        if self._tenancy:
+            around = self._tenancy.begin()
+        elif self.launch.job.kind.in_scheduler:
+            standing, hosts = slurm_commands.standing(), slurm_commands.host_names()
+            ends = standing.deadline if standing else None
+            around = Begin(0, ends, slurm_job.restarts(), 0, hosts, *slurm_commands.supervision())
+        limit = now + (self.platform.timeout_min or math.inf) * 60
+        deadline = min(around.deadline or math.inf, limit)
         return dataclasses.replace(
-            begin, held_until=standing.deadline if standing else None
-        ), held_until
+            around,
+            time=now,
+            deadline=deadline if deadline < math.inf else None,
+            log_offset=run.log_size(),
+            held_until=around.deadline,
+            has_checkpoints=None,
+        )
 
     def _node_variables(self) -> list[dict[str, str]]:
         """Return the variables of each agent to start, which show it only its own GPUs."""
         nodes, each = self.platform.n_nodes, self.platform.n_gpus_per_node
-        if self.platform.target == ALLOCATION:
-            return [{}]  # One srun starts them all.
+        seats = self._tenancy.variables() if self._tenancy else {}
+        if self.launch.job.kind.in_scheduler:
+            return [seats]  # One srun starts them all.
+        if seats:
+            return [seats] * nodes
         if self.gpus is not None:
             return [locked_mask(self.gpus)]
         if device_type(self.platform) != "cuda":
@@ -197,7 +235,7 @@ class Supervisor:
         """Start the agent of node `index`, and return its process id."""
         environment = {**os.environ, **variables}
         # In an allocation, the script that runs srun makes its own token.
-        if self.platform.engine == "ray" and self.platform.target != ALLOCATION:
+        if self.platform.engine == "ray" and not self.launch.job.kind.in_scheduler:
             environment[RAY_TOKEN] = self.ray_token
         if self.launch.script.exists():
             line = ["bash", str(self.launch.script)]
@@ -205,21 +243,6 @@ class Supervisor:
             line = steps.command(self.launch, "agent")
             environment |= self.platform.env
         return os.posix_spawnp(line[0], [*line, str(attempt.path), str(index)], environment)
-
-
-def gpu_mask(entries: list[str]) -> dict[str, str]:
-    """Return the variables that show a process only these GPUs."""
-    names = {"CUDA_VISIBLE_DEVICES"} | {"HIP_VISIBLE_DEVICES"} & os.environ.keys()
-    return dict.fromkeys(names, ",".join(entries))
-
-
-def locked_mask(entries: list[str]) -> dict[str, str]:
-    """Return the variables that show a process only these locked GPUs.
-
-    They also set the order, because locks count devices as the driver does, and CUDA by default
-    does not.
-    """
-    return gpu_mask(entries) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def _supervise_worker(launch: Launch, number: int, chief: int) -> int:

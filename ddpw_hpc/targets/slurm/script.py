@@ -197,11 +197,11 @@ def render(launch: Launch, chosen: dict[str, Any]) -> str:
     return script.lstrip()
 
 
-def render_step(launch: Launch, cpus: int | None, gpus: list[str]) -> str:
+def render_step(launch: Launch, cpus: int | None, options: list[str]) -> str:
     """Render the job's template as a job step in an existing allocation.
 
-    `gpus` holds srun's options for the GPUs. The supervisor begins and finishes each attempt there,
-    so the script does neither.
+    `options` are further ones for srun, such as those for the GPUs. The supervisor begins and
+    finishes each attempt there, so the script does neither.
     """
     return "ddpw_given=$1; set --\n" + scripts.render(
         launch,
@@ -209,7 +209,7 @@ def render_step(launch: Launch, cpus: int | None, gpus: list[str]) -> str:
         "guard",
         directives=scripts.Shell(),
         # The step overlaps others, because the user's shell may be a step too.
-        srun_args=["--overlap", *gpus, *_srun_args(launch, cpus, {})],
+        srun_args=["--overlap", *options, *_srun_args(launch, cpus, {})],
         begin=scripts.Shell('printf %s "$ddpw_given"'),
         finish=["sh", "-c", 'exit "$2"', "finish"],
     )
