@@ -16,7 +16,8 @@ from tests.sandbox import Sandbox
 from .harness import Row, medians, project, timed
 
 _TORCHRUN = (str(Path(TORCH_PYTHON).with_name("torchrun")), "--standalone")
-_ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+# Without the second, torchrun's new ranks can find the old ones' addresses in its store, and hang.
+_FOR_RESTARTS = {"OMP_NUM_THREADS": "1", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 
 def _after_an_edit(box: Sandbox, *command: object) -> float:
@@ -55,7 +56,8 @@ def held_from_laptop() -> Iterator[Row]:
     ):
         box.configure(cluster={"interpreter": TORCH_PYTHON})
         shutil.copy(Path(__file__).with_name("workloads") / "gpt2.py", box.dir)
-        line = f"rsync -a ./ cluster:work/ && ssh cluster 'cd work && {_salloc(box, 'ssh', 'cluster')}'"
+        srun = _salloc(box, "ssh", "cluster")
+        line = f"rsync -a ./ cluster:work/ && ssh cluster 'cd work && {srun}'"
         theirs = partial(_after_an_edit, box, "sh", "-c", line)
         ours, peer = medians(_held(box, "cluster"), theirs, 5)
         yield Row("The same from the laptop", "s", ours, "rsync, `ssh srun torchrun`", peer, 0.2)
@@ -72,7 +74,7 @@ def cold_start() -> Iterator[Row]:
 
 
 def _until_training_again(box: Sandbox, *command: object) -> float:
-    shown = box.run(*command, "gpt2.py", "fail", env=_ONE_THREAD).stdout
+    shown = box.run(*command, "gpt2.py", "fail", env=_FOR_RESTARTS).stdout
     return float(re.findall(r"again after (\S+)", shown)[0])
 
 

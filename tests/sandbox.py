@@ -62,7 +62,7 @@ class Sandbox:
         self.env = {
             k: v
             for k, v in os.environ.items()
-            if not k.startswith(("DDPW", "OMP_", "PYTEST", "PYTHON"))
+            if not k.startswith(("DDPW", "OMP_", "PYTEST", "PYTHON", "MAKE", "MFLAGS"))
         }
         self.env |= {"DDPW_HOME": str(self.home), "SANDBOX": self.token, "TARGET": self.target}
         self.env["PATH"] = os.pathsep.join(

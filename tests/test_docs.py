@@ -50,17 +50,18 @@ def test_the_readmes_commands(cluster):
         "rank 3 of 4" in shown[0]
         and shown[2].count("completed") == 6
         and shown[1].strip() in shown[3]
+        and "rank 3 of 4" in shown[5]
     )
 
 
 @pytest.mark.torch
-def test_the_readmes_ways_in_for_existing_programs(here):
-    shutil.copytree(REPOSITORY / "examples", here.dir / "examples")
+def test_the_readmes_ways_in_for_existing_programs(cluster):
+    shutil.copytree(REPOSITORY / "examples", cluster.dir / "examples")
     commands = re.findall(r"^\| .* \| `(.*examples/.*)` \|$", PAGES[0].read_text(), re.M)
-    _, trained, fitted, _ = (here.run("sh", "-c", command).stdout for command in commands)
+    _, trained, fitted, _ = (cluster.run("sh", "-c", command).stdout for command in commands)
     assert "after 60 steps" in trained and "The weights sum to 4.000." in fitted
-    assert "loss" in here.json("status", "resume_lightning")["explanation"]
-    assert {job["state"] for job in here.json("ls")} == {"completed"}
+    assert "loss" in cluster.json("status", "resume_lightning")["explanation"]
+    assert {job["state"] for job in cluster.json("ls")} == {"completed"}
 
 
 def test_links_lead_somewhere_and_every_public_name_is_described():
@@ -90,7 +91,7 @@ def test_the_quickstart_leads_from_a_laptop_to_a_model(laptop):
     commands = re.findall(r"^\$ (ddpw .*)", page, re.M)
     commands[2] += f" --interpreter {TORCH_PYTHON}"
     shown = "".join(laptop.run("sh", "-c", command).stdout for command in commands)
-    assert shown.count("final loss") == 2 and "2/2 completed" in shown and "at step 99" in shown
+    assert shown.count("final loss") == 3 and "2/2 completed" in shown and "at step 99" in shown
     assert (laptop.dir / "results/model.pt").exists()
 
 

@@ -47,3 +47,4 @@ result = Trainer(
     GPT2LMHeadModel(config), arguments, train_dataset=data, callbacks=callbacks
 ).train()
 print("loss", result.training_loss)
+torch.distributed.destroy_process_group()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import posix
 import sys
 from contextlib import suppress
 
@@ -18,7 +19,8 @@ def installed_in(folder: str) -> frozenset[str]:
     """
     listed: list[str] = []
     with suppress(OSError):
-        for name in (name for name in os.listdir(folder) if name.endswith(".dist-info")):
+        # In a rank, os.listdir would bring a folder of the view up to date, which costs more.
+        for name in (name for name in posix.listdir(folder) if name.endswith(".dist-info")):
             with suppress(OSError), open(f"{folder}/{name}/RECORD", errors="replace") as record:
                 listed += (line.partition(",")[0] for line in record)
     return frozenset(path for path in listed if path.endswith(_IMPORTABLE))

@@ -108,12 +108,8 @@ def _process_group(platform: Platform, rank: int, file: Path) -> Iterator[Any]:
         created = dist.new_group(ranks)
         if rank in ranks:
             group = created
-    if (
-        world > 1
-        and not options.get("store")
-        and os.environ["TORCHELASTIC_USE_AGENT_STORE"] != "True"
-    ):
-        dist.barrier()  # Rank 0 hosts the TCPStore, and must stay while others still need it.
+    if world > 1:  # A rank that ends at once must not hang up on one that is still connecting.
+        dist.barrier()
     rank_process = os.getpid()
     yield group
     if os.getpid() == rank_process:  # In a child that the task forked, this would hang.
