@@ -46,6 +46,8 @@ def on_slurm(platform: Platform) -> Platform:
 
     A target that has no queue is refused, unless the Platform has fallback targets.
     """
+    if platform.allocation:
+        raise DdpwError("A run in a held allocation has no queue. Leave --allocation out.")
     if "target" not in given_fields(platform):
         return platform.replace(target=SLURM)
     if not is_queued(platform.target) and not platform.fallback_targets:

@@ -50,7 +50,7 @@ def read(chosen: Mapping[str, Any], fallback: Mapping[str, Any]) -> Settings:
         asked["timeout_seconds"] = Platform(timeout_min=asked["timeout_min"]).timeout_min * 60  # type: ignore[operator]
     if "submitit_folder" in theirs and not base.console_logs:
         asked["console_logs"] = str(theirs["submitit_folder"]).partition("%")[0] or "."
-    if "target" not in given_fields(base) and base.target == LOCAL:
+    if "target" not in given_fields(base) and base.target == LOCAL and not base.allocation:
         asked["target"] = fallback["target"]
     asked["preload"] = list(dict.fromkeys(["hydra", *base.preload]))
     platform = overlaid(profile, layered(asked, fields) | {"preload": asked["preload"]})

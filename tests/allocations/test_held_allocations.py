@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
+from .. import cpu_gpus
 from ..laptop import TORCH_PYTHON
-from ..sandbox import PREEMPTIBLE, eventually, outputs
+from ..sandbox import PREEMPTIBLE, REPOSITORY, eventually, outputs
 
 pytestmark = pytest.mark.slow
 
@@ -196,12 +199,51 @@ def test_the_ticket_of_a_killed_supervisor_holds_nothing_up(here):
     assert here.wait(first)["state"] == "failed"
 
 
+def test_hydra_and_a_secret_in_an_allocation_without_cgroups(plain_cluster):
+    box = plain_cluster
+    shutil.copy(REPOSITORY / "examples/hydra_sweep.py", box.dir)
+    box.env["TOKEN"] = "hunter2-hunter2"
+    allocate(box, "--nodes", "2", "--cpus", "2", "--set", "secrets.KEY=env://TOKEN")
+    multirun = ["-m", "hydra/launcher=ddpw", "hydra.launcher.allocation=dev", "lr=0.1,0.2"]
+    box.run("python", "hydra_sweep.py", *multirun)
+    assert box.json("status", "hydra_sweep")["nodes"][0] in box.json("status", "dev")["nodes"]
+    box.write("show.py", "import numpy, os; print(os.environ['KEY'], len(os.environ['KEY']))")
+    assert in_dev(box, "run", "--nodes", "1", "show.py").stdout == "*** 15\n"
+    assert box.run("grep", "-rl", "hunter2", box.home, code=1).stdout == ""
+    assert "has no ranks" in box.ddpw("stack", "dev", code=2).stderr
+    job = in_dev(box, "submit", "--", "sh", "-c", "touch up; sleep 600").stdout.strip()
+    box.appear("up")
+    box.run("scancel", "--name=dev")
+    assert "its allocation dev was released" in box.wait(job)["explanation"]
+    box.assert_no_survivors()
+
+
+@pytest.mark.torch
+def test_gpus_are_kept_alive_between_runs_only_if_asked_for_and_allowed(here):
+    gpus = cpu_gpus.install(here).root / "gpus"
+    here.write("../site-packages/sitecustomize.py", "import cpu_gpus")
+    keep = ["--gpus", "2", "--set", "keep_alive={'vram_to_keep': 1024, 'interval': 0.05}"]
+    held = allocate(here, *keep)
+    for _ in range(2):
+        eventually(lambda: cpu_gpus.held(gpus) == [0, 1])
+        assert in_dev(here, "run", "--procs", "1", "--", "ls", gpus).stdout == ""
+    here.run("ddpw", "release", "dev")
+    assert here.json("status", held)["held_gpu_seconds"]["task"] and cpu_gpus.held(gpus) == []
+    here.write("ddpw.toml", "[targets.local]\nallow_keep_alive = false")
+    for flags in (keep[:2], keep):
+        status = here.wait(allocate(here, *flags, "--idle", "3s"))
+        log = Path(status["folder"], "launch-0/batch.log").read_text()
+        assert status["held_gpu_seconds"]["task"] == 0
+        assert log.count("holds nothing") == (flags == keep)
+
+
 @pytest.mark.parametrize(
     "words, said",
     [
         (["run", "--allocation", "dve", "--", "true"], "no held allocation 'dve'. Did you mean"),
         (["run", "--allocation", "dev", "--nodes", "2", "--", "true"], "asks for 2 nodes"),
         (["run", "--allocation", "dev", "--target", "slurm", "--", "true"], "has target='local'"),
+        (["plan", "--allocation", "dev"], "has no queue"),
         (["allocate", "--allocation", "dev", "--name", "b"], "cannot lie inside another"),
         (["allocate", "--name", "b", "--idle", "soon"], "--idle takes seconds"),
     ],
@@ -214,12 +256,12 @@ def test_what_cannot_work_is_refused(here, words, said):
 @pytest.mark.parametrize("target", ["cluster", "n1"])
 def test_from_a_laptop(laptop, target):
     laptop.configure(**{target: {"interpreter": TORCH_PYTHON}})
-    allocate(laptop, "--procs", "2")
+    allocate(laptop, "--procs", "2", "--setup", "export A=made")
     for value in "12":
         laptop.write("train.py", f"import numpy, os; print({value}, os.uname().nodename)")
         shown = in_dev(laptop, "run", "train.py").stdout
         assert len(re.findall(rf"{value} n\d", shown)) == 2
-    assert laptop.run("ddpw", "shell", "dev", "--", "hostname").stdout.startswith("n")
+    assert laptop.run("ddpw", "shell", "dev", "--", "printenv", "A").stdout == "made\n"
     job = in_dev(laptop, "submit", "--", "sh", "-c", laptop.hold("gate")).stdout.strip()
     eventually(lambda: laptop.has_begun("gate"))
     laptop.run("ddpw", "release", "dev")

@@ -83,7 +83,7 @@ def test_a_shell_has_the_jobs_node_folder_and_environment(box):
     assert (
         done.stderr == "oops\n" and f"Nodes: {', '.join(nodes)}." in box.ddpw("status", job).stdout
     )
-    assert "Cannot run 'nope'" in box.ddpw("shell", job, "--", "nope", code=127).stderr
+    assert "Cannot run './no'" in box.ddpw("shell", job, "--", "./no", code=127).stderr
     assert "nodes 0 to 1, not 2" in box.ddpw("shell", job, "--node", "2", code=2).stderr
     with terminal(box, "ddpw", "shell", job) as (process, exchange):
         exchange("test -t 0 && echo $((6 * 7))-$MADE; sleep 654\n", "42-by-setup")

@@ -75,6 +75,15 @@ def test_env_and_secrets_hold_inside(cluster, image, target, way, clean):
     assert not [path for path in stored if b"s3cret" in path.read_bytes()]
 
 
+def test_runs_and_shells_of_a_held_allocation_are_inside(cluster, image):
+    cluster.env["PATH"] += f":{tools.installed()}/bin"
+    cluster.write("show.py", "import os, decimal; print(os.path.isdir('/.singularity.d'))")
+    flags = ["--set", "template=apptainer", "--set", f"template_options.image={image}"]
+    cluster.run("ddpw", "allocate", "--target", "slurm", *flags, "--set", "preload=decimal")
+    assert cluster.ddpw("run", "--allocation", "dev", "show.py").stdout == "True\n"
+    assert cluster.ddpw("shell", "dev", "--", "python3", "show.py").stdout == "True\n"
+
+
 def test_a_wrapper_that_lets_nothing_through_is_named(cluster):
     text = '#!/bin/bash\nexec env -i /usr/bin/python3 "$@" 90<&-'
     python = cluster.write("../python", text, executable=True)

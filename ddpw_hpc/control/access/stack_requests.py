@@ -25,6 +25,8 @@ def ask(job: JobFolder, trial: Trial | None = None) -> list[Stacks]:
         raise DdpwError(
             f"Job {job.id} is {state}, so it has no stacks. `ddpw status {job.id}` says more."
         )
+    if job.manifest.terms:
+        raise DdpwError(f"Job {job.id} is a held allocation, and has no ranks. Name a run in it.")
     if job.manifest.in_process:
         raise DdpwError(
             f"Job {job.id} runs inside its caller, with no agent to ask. Use run() or submit()."

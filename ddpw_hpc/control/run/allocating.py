@@ -26,7 +26,6 @@ _ONLY_ITS_OWN = (
 )
 """The fields that describe an allocation, and are no defaults for its runs."""
 _ONLY_FOR_RUNS = ("preload", "hang_timeout", "timeout_seconds", "engine", "bind_cpus")
-_SOFTWARE = ("setup", "interpreter", "env", "secrets")
 
 
 def allocate(platform: Platform, idle: float) -> JobFolder:
@@ -48,9 +47,7 @@ def allocate(platform: Platform, idle: float) -> JobFolder:
     if request.kind.locks_devices and placed.n_nodes > 1:
         raise UnschedulableError({placed.target: "an allocation on plain hosts has one node."})
     fields = {k: v for k, v in to_json(platform).items() if k not in _ONLY_ITS_OWN}
-    # The holder stays outside the runs' container or environment, unless it needs theirs itself.
-    is_bare = not (placed.template or placed.keep_alive)
-    dropped = dict.fromkeys(_ONLY_FOR_RUNS + _SOFTWARE * is_bare)
+    dropped = dict.fromkeys(_ONLY_FOR_RUNS)
     own = placed.replace(**dropped, retry=Retry(1), source=False, tracking=False)
     spec = dataclasses.replace(request.spec, platform=own, terms={"idle": idle, "fields": fields})
     places = request.places and [

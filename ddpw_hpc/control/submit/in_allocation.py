@@ -45,7 +45,7 @@ def filled(configured: Config, asked: Platform) -> tuple[Platform, Site, JobFold
     on_cpus = "cpu" in (asked.accelerator, given.get("device", Device.AUTO).value)
     if on_cpus and held.device is not Device.CPU:
         defaults |= {"n_gpus_per_node": 0}
-    if {"n_gpus_per_node", "n_cpus_per_node"} & given.keys() or on_cpus:
+    if {"n_gpus_per_node", "n_cpus_per_node", "engine"} & given.keys() or on_cpus:
         defaults.pop("n_procs_per_node", None)
     if "n_gpus_per_node" in given:
         defaults.pop("n_cpus_per_node", None)

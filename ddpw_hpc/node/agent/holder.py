@@ -136,7 +136,7 @@ class Holder(Agent):
                 connection.settimeout(10)
                 wish = own_sockets.receive(connection)[0]
                 self._give_gpus_back()
-                is_possible = wish["key"] and wish["root"] == hand_over.root_identity()
+                is_possible = wish["key"] and wish["mounts"] == hand_over.mounts_identity()
                 own_sockets.send(connection, self._warm_agent(wish) if is_possible else None)
 
     def _warm_agent(self, wish: dict[str, Any]) -> str:

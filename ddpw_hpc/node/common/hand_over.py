@@ -34,10 +34,9 @@ LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("
 _TRIES = 3
 
 
-def root_identity() -> list[int]:
-    """Return what tells this process's file system from that of a container beside it."""
-    found = os.stat("/")
-    return [found.st_dev, found.st_ino]
+def mounts_identity() -> str:
+    """Return what tells this process's view of the files from that of a container beside it."""
+    return os.readlink("/proc/self/ns/mnt")
 
 
 def take_seat(launch: Launch, index: int) -> Seat:
@@ -85,7 +84,7 @@ def to_warm_agent(
         return None
     place = {"environment": dict(os.environ), "cwd": os.getcwd()}
     command = [*_interpreter(), *steps.command(launch, "warm")[2:]]
-    wish = {"key": _key(launch, seat), "command": command, "root": root_identity(), **place}
+    wish = {"key": _key(launch, seat), "command": command, "mounts": mounts_identity(), **place}
     os.umask(mask := os.umask(0))
     request = {
         "launch": str(launch.path),
