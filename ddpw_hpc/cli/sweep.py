@@ -19,7 +19,7 @@ from ..control.reports import summaries
 from ..control.submit import submission
 from ..control.sweep import attend
 from ..node.common import project_imports
-from ..node.rank.placeholders import placeholders
+from ..node.rank.placeholders import is_certain, placeholders
 from ..node.rank.task_call import INJECTED
 from ..spec.errors import DdpwError, did_you_mean
 from ..spec.jobspec import JobSpec
@@ -91,7 +91,9 @@ def sweep(
     else:
         spec = spec_of(platform, words, module)
         names = placeholders(spec.command)
-        parameters = Parameters(dict.fromkeys(names, cells.AS_TEXT), frozenset(names))
+        parameters = Parameters(
+            dict.fromkeys(names, cells.AS_TEXT), frozenset(filter(is_certain, names))
+        )
     hints.point_out(spec)
     calls = trial_files.combine(grid or [], file, parameters)
     job = submission.submit(

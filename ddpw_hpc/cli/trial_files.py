@@ -15,7 +15,7 @@ from ..control.bundle.sweep_spec import bounded
 from ..spec.errors import DdpwError, did_you_mean
 from ..spec.messages import warn
 from ..store.text import decode, is_utf16
-from . import cells, decimal_marks, summary_rows
+from . import cells, decimal_marks, grid_values, summary_rows
 from .cells import Style
 
 Rows = list[tuple[int, list[str]]]
@@ -69,11 +69,8 @@ def combine(grids: list[str], file: Path | None, parameters: Parameters) -> list
     axes: dict[str, list[Any]] = {}
     for grid in grids:
         heading, equals, listed = grid.partition("=")
-        texts = [
-            text.strip()
-            for text in next(csv.reader([listed.replace("\n", " ")], skipinitialspace=True), [])
-        ]
-        if not equals or not texts or "" in texts:
+        texts = grid_values.split(listed)
+        if not equals or "" in texts:
             raise DdpwError(f"--grid takes NAME=VALUE,VALUE,..., not {grid!r}.")
         name = parameters.named(heading.strip(), "--grid")
         if name in axes:
@@ -83,10 +80,15 @@ def combine(grids: list[str], file: Path | None, parameters: Parameters) -> list
     if not rows:
         warn(f"{file} holds no trials.")
     _warn_of_stray_text(rows, parameters)
+    in_file = {name for _, row in rows for name in row}
+    placeholders = {name for name, kind in parameters.kinds.items() if kind is cells.AS_TEXT}
+    required = parameters.required | (placeholders & in_file)
+    for name in sorted(placeholders - required - axes.keys()):
+        warn(f"{{{name}}} stays as it is, because no trial gives {name} a value.")
     for where, row in rows:
         if both := row.keys() & axes.keys():
             raise DdpwError(f"{where}: {min(both)} is given by --grid as well.")
-        if missing := parameters.required - row.keys() - axes.keys():
+        if missing := required - row.keys() - axes.keys():
             raise DdpwError(f"{where}: there is no value for {min(missing)}.")
     bounded(range(len(rows) * math.prod(map(len, axes.values()))))
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]

@@ -17,7 +17,7 @@ AsCsv = Annotated[bool, typer.Option("--csv", help="Print a sweep's table as CSV
 def show(job: JobFolder, *, as_json: bool, as_csv: bool, sort: str = "trial") -> None:
     """Print a sweep's table, sorted by the column `sort`."""
     rows = jsonable(Sweep(job).table())
-    flat = [sweep_table.flatten(row) for row in rows]
+    flat = sweep_table.flatten(rows)
     order, columns = sweep_table.order(flat, sort), sweep_table.columns(flat)
     lines = (
         [sweep_table.cell(flat[position].get(column)) for column in columns] for position in order

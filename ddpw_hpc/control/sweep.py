@@ -11,17 +11,18 @@ from typing import Any
 from ..spec.errors import DdpwError, RemoteError
 from ..spec.states import State
 from ..store import records
+from ..store.changes import METRICS
 from ..store.folder import JobFolder
 from ..store.home import Home
 from ..store.schema import End
 from ..store.trials import Trials, read_parameters
 from .job import Stored, remote_error
-from .monitor import status, sweep_progress, visibility
+from .monitor import downloads, status, sweep_progress, visibility
 from .monitor.patience import left_of, sitting_out
 from .monitor.wait import polls, wait
 from .reports import explanation
 from .submit import relaunch, revisions
-from .trial import Trial, end_of
+from .trial import Trial, end_of, last_metrics
 
 
 class Sweep(Stored):
@@ -133,7 +134,12 @@ class Sweep(Stored):
         return self
 
     def table(self) -> list[dict[str, Any]]:
-        """Return a dict per trial: `index`, `parameters`, `state`, `seconds`, `result`, `error`."""
+        """Return a dict for each trial.
+
+        Its keys are `index`, `parameters`, `state`, `seconds`, `result`, `error` and `metrics`,
+        which has the last value of each name that the trial has logged.
+        """
+        downloads.bring(self._folder, METRICS)
         rows = []
         for trial, parameters in zip(self, read_parameters(self._folder), strict=True):
             end = end_of(trial)
@@ -145,6 +151,7 @@ class Sweep(Stored):
                     "seconds": trial.seconds,
                     "result": trial.result() if trial.state is State.COMPLETED else None,
                     "error": end.failure.message if end and end.failure else None,
+                    "metrics": last_metrics(trial),
                 }
             )
         return rows

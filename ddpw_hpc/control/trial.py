@@ -10,6 +10,7 @@ from ..spec.errors import DdpwError, RemoteError
 from ..spec.states import State
 from ..store.changes import OUTPUTS, RECORDS
 from ..store.folder import Attempt, JobFolder
+from ..store.metrics import last_values
 from ..store.schema import End, Try
 from ..store.trials import Trials
 from .job import remote_error
@@ -128,3 +129,8 @@ def stage_of(trial: Trial) -> Attempt:
 
 def end_of(trial: Trial) -> End | None:
     return trial._end
+
+
+def last_metrics(trial: Trial) -> dict[str, float]:
+    """Return the last value of each metric, as far as the job's folder here has them."""
+    return last_values(trial._stages)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
+from ..control.monitor import downloads
 from ..control.reports import sweep_table
 from ..control.reports.json_values import jsonable
 from ..control.sweep import Sweep
-from ..control.trial import end_of
+from ..control.trial import end_of, last_metrics
+from ..store.changes import METRICS
 from ..store.folder import JobFolder
 from ..store.trials import read_parameters
 from .cache import NotYet
@@ -19,6 +21,7 @@ Row = dict[str, Any]
 
 
 def _without_results(job: JobFolder) -> list[Row]:
+    downloads.bring(job, METRICS)
     return [
         {
             "index": trial.index,
@@ -27,6 +30,7 @@ def _without_results(job: JobFolder) -> list[Row]:
             "seconds": trial.seconds,
             "result": None,
             "error": end.failure.message if (end := end_of(trial)) and end.failure else None,
+            "metrics": jsonable(last_metrics(trial)),
         }
         for trial, parameters in zip(Sweep(job), read_parameters(job), strict=True)
     ]
@@ -47,7 +51,7 @@ def _rows(dashboard: Dashboard, job: JobFolder) -> tuple[list[Row], int]:
         row | {"result": one.value, "error": one.problem} if (one := known.get(index)) else row
         for index, row in enumerate(rows)
     )
-    return list(map(sweep_table.flatten, whole)), sum(index not in known for index in completed)
+    return sweep_table.flatten(list(whole)), sum(index not in known for index in completed)
 
 
 def _is_number(value: Any) -> bool:

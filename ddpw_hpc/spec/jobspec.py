@@ -34,8 +34,6 @@ class JobSpec:
     """For the other kinds: the script, module or program, then its arguments."""
     client: Client | None = None
     """The Client whose configuration and job store to use. None means the default ones."""
-    terms: Mapping[str, Any] | None = None
-    """For the kind `allocation`: its `idle` seconds, and the Platform `fields` of its runs."""
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -78,6 +79,39 @@ def read(stages: list[Attempt], blocks: int | None = None) -> dict[str, Series]:
     for rank in sorted(ranks):
         for name, series in _of_rank((path_of(s.path, rank) for s in stages), blocks).items():
             found.setdefault(name, series)
+    return found
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _memory_of(path: Path) -> list[tuple[int, dict[str, float]]]:
+    """Return a cell for how much of a file has been read, and the last values up to there."""
+    return [(0, {})]
+
+
+def _last_in(path: Path) -> dict[str, float]:
+    """Return the last value of each name in a file. A later call reads only what has been added."""
+    offset, known = (memory := _memory_of(path))[0]
+    with open(path, "rb") as file:
+        offset, values = (offset, dict(known)) if file.seek(0, 2) >= offset else (0, {})
+        file.seek(offset)
+        for line in (line for line in file if line.endswith(b"\n")):
+            offset += len(line)
+            with suppress(ValueError, TypeError, AttributeError, LookupError):
+                values |= {name: value + 0 for name, value in json.loads(line)[2].items()}
+    memory[0] = offset, values
+    return values
+
+
+def last_values(stages: list[Attempt]) -> dict[str, float]:
+    """Return each metric's last value, from the lowest rank that logged it. Nothing is sampled."""
+    by_rank: dict[int, dict[str, float]] = {}
+    for stage in stages:
+        for rank in numbered(stage.names(), "rank", SUFFIX):
+            path = path_of(stage.path, rank)
+            by_rank.setdefault(rank, {}).update(patiently(functools.partial(_last_in, path), path))
+    found: dict[str, float] = {}
+    for _, values in sorted(by_rank.items()):
+        found |= {name: value for name, value in values.items() if name not in found}
     return found
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..spec.address import Address
 from ..spec.site import Site
 from ..spec.states import State
+from ..spec.terms import Terms
 
 
 @dataclass(frozen=True)
@@ -109,16 +110,6 @@ class Note:
     """`waiting.json`: what a job on a plain host waits for."""
 
     text: str
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What makes a job a held allocation."""
-
-    idle: float
-    """The seconds without a run after which it is released."""
-    fields: dict[str, Any]
-    """The Platform fields that its runs have by default."""
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,7 @@ def test_failures_spare_the_other_trials_and_only_they_run_again(anywhere):
         "state": "completed",
         "result": -5,
         "error": None,
+        "metrics": {},
     }
     assert sorted((anywhere.dir / "runs").read_text().split()) == list("011233445")
 

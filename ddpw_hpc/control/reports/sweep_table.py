@@ -14,8 +14,20 @@ OWN_COLUMNS = ("trial", "state", "seconds", "result", "error")
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def flatten(row: dict[str, Any]) -> dict[str, Any]:
-    """Flatten a row of `Sweep.table`, with a column for each parameter and each key of a result."""
+def flatten(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Flatten `Sweep.table`, with a column for each parameter, key of a result, and metric.
+
+    A metric gives way to a column of the same name in any row, so that no column mixes the two.
+    """
+    flat = [_without_metrics(row) for row in rows]
+    taken = {*OWN_COLUMNS, *(name for row in flat for name in row)}
+    return [
+        own | {f"metric.{k}" if k in taken else k: v for k, v in row["metrics"].items()}
+        for own, row in zip(flat, rows, strict=True)
+    ]
+
+
+def _without_metrics(row: dict[str, Any]) -> dict[str, Any]:
     parameters = {
         f"parameter.{k}" if k in OWN_COLUMNS else k: v for k, v in row["parameters"].items()
     }

@@ -11,6 +11,7 @@ from ...spec.messages import say
 from ...spec.platform import Platform, to_json
 from ...spec.retry import Retry
 from ...spec.site import ALLOCATION
+from ...spec.terms import Terms
 from ...store import allocations
 from ...store.folder import JobFolder, numbered
 from ...store.home import Home
@@ -49,11 +50,13 @@ def allocate(platform: Platform, idle: float) -> JobFolder:
     fields = {k: v for k, v in to_json(platform).items() if k not in _ONLY_ITS_OWN}
     dropped = dict.fromkeys(_ONLY_FOR_RUNS)
     own = placed.replace(**dropped, retry=Retry(1), source=False, tracking=False)
-    spec = dataclasses.replace(request.spec, platform=own, terms={"idle": idle, "fields": fields})
+    spec = dataclasses.replace(request.spec, platform=own)
     places = request.places and [
         dataclasses.replace(place, platform=to_json(own)) for place in request.places
     ]
-    job = submission.carry_out(dataclasses.replace(request, spec=spec, places=places))
+    job = submission.carry_out(
+        dataclasses.replace(request, spec=spec, places=places, terms=Terms(idle, fields))
+    )
     allocations.name(home, job)
     return job
 

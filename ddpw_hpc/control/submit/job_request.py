@@ -18,10 +18,11 @@ from ...spec.kinds import Kind, kind_of
 from ...spec.messages import say, warn
 from ...spec.platform import Platform, to_json
 from ...spec.site import ALLOCATION, LOCAL, REMOTE, Site
+from ...spec.terms import Terms
 from ...store import tree
 from ...store.folder import JobFolder
 from ...store.home import Home, store_for
-from ...store.schema import Away, Code, Manifest, Place, Terms
+from ...store.schema import Away, Code, Manifest, Place
 from ...targets import batch_target, target_named
 from ..bundle.sweep_spec import SweepSpec
 from ..cloud import fallback
@@ -42,6 +43,7 @@ class Request:
     sweep: SweepSpec | None = None
     places: list[Place] | None = None
     """The job's places: None if it needs no SSH, and empty until it has a target or its boxes."""
+    terms: Terms | None = None
 
     @property
     def kind(self) -> Kind:
@@ -243,7 +245,7 @@ def describe(request: Request, job_id: str, code: Code, frozen_runtime: Path | s
         site=request.site,
         profiles=request.configured.profiles,
         parents=[str(parent.path) for parent in request.parents],
-        terms=Terms(**spec.terms) if spec.terms else None,
+        terms=request.terms,
         away=None if request.places is None else Away(list(map(str, files))),
     )
 

@@ -84,7 +84,7 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     away = request.places is not None
     if sweep:
         trials.write_arguments(job, packed(sweep, spec.function, pickler))
-    if spec.terms:
+    if request.terms:
         draft = project_code.Draft(Code(), None, [], reads_dotenv=False)
     elif spec.function is None:
         draft = project_code.for_command(spec, away=away)

@@ -5,8 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+_NAME = r"[A-Za-z_]\w*(?:\.\w+)*"
 # This does not match the shell's `${HOME}`. `{{name}}` stands for a literal `{name}`.
-_PLACEHOLDER = re.compile(r"\{(\{[A-Za-z_]\w*\})\}|(?<!\$)\{([A-Za-z_]\w*)\}")
+_PLACEHOLDER = re.compile(rf"\{{\{{({_NAME})\}}\}}|(?<!\$)\{{({_NAME})\}}")
+
+
+def is_certain(name: str) -> bool:
+    """Whether a name in braces must be a placeholder. `{a.b}` may be code, unless it is swept."""
+    return "." not in name
 
 
 def placeholders(command: Iterable[str]) -> list[str]:
@@ -20,4 +26,11 @@ def fill(command: Iterable[str], values: Mapping[str, str]) -> list[str]:
 
     Each value stays within its word, because no shell is involved.
     """
-    return [_PLACEHOLDER.sub(lambda match: match[1] or values[match[2]], word) for word in command]
+
+    def replacement(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not is_certain(name) and name not in values:
+            return match[0]
+        return f"{{{name}}}" if match[1] else values[name]
+
+    return [_PLACEHOLDER.sub(replacement, word) for word in command]

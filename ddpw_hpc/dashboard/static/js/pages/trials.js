@@ -21,7 +21,7 @@ export function trialsTab({ id, path, query, keep, signal }) {
         null,
         empty(
           "Nothing to plot yet",
-          "A trial appears here once it has ended. Let it return a number, or a dict of numbers.",
+          "A trial appears here once it has ended. Let it log a metric, or return a number or a dict of numbers.",
         ),
       );
     }
