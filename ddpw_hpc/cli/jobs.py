@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ..control.job import Job, Stored
-from ..control.monitor import downloads
+from ..control.monitor import downloads, trial_cancel
 from ..control.monitor import logs as log_text
 from ..control.monitor import wait as waiting
 from ..control.monitor.log_files import LogFiles
@@ -21,6 +21,7 @@ from ..control.sweep import Sweep, attend
 from ..control.trial import Trial, end_of, stage_of
 from ..spec.messages import say
 from ..spec.units import show_seconds
+from ..store.folder import JobFolder
 from ..store.home import Home
 from . import output, trial_tables
 from .output import AsJson, Key, Keys
@@ -206,8 +207,22 @@ def wait(keys: Keys, span: Timeout = None, as_json: AsJson = False) -> None:
             output.exit_as(job, end)
 
 
-def cancel(keys: Keys, as_json: AsJson = False) -> None:
-    """End jobs for good."""
+def _cancel_trial(job: JobFolder, index: int, as_json: bool) -> None:
+    output.trial_of(job, index)  # It refuses a trial that the job does not have.
+    cancelled, state = trial_cancel.cancel(job, index), Sweep(job)[index].state
+    what = "is cancelled" if cancelled else f"had already ended: {state}"
+    say(f"trial {index} of sweep {job.id} {what}.")
+    if as_json:
+        output.print_json({"id": job.id, "trial": index, "cancelled": cancelled, "state": state})
+
+
+def cancel(keys: Keys, as_json: AsJson = False, trial: output.TrialIndex = None) -> None:
+    """End jobs for good, or one trial of a sweep."""
+    if trial is not None:
+        if len(keys) > 1:
+            raise typer.BadParameter("it goes with one sweep.", param_hint="--trial")
+        _cancel_trial(Home.default().find(keys[0]), trial, as_json)
+        return
     jobs, rows = [Stored(Home.default().find(key)) for key in keys], []
     for job in jobs:
         cancelled = job.cancel()

@@ -130,3 +130,11 @@ def from_exit(code: int, rank: int, crash_dump: str, log_tail: str) -> Failure:
     detail = crash_dump or (f"The end of its log:\n{log_tail}" if log_tail else "")
     message = f"Rank {rank} on {host} {what}"
     return Failure(kind, message, rank=rank, host=host, traceback=detail, exit_code=exit_code)
+
+
+_CUDA_MEMORY = re.compile(r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError")
+
+
+def lacked_gpu_memory(failure: Failure | None) -> bool:
+    texts = (failure.message, failure.traceback[-1500:]) if failure else ()
+    return any(map(_CUDA_MEMORY.search, texts))

@@ -3,6 +3,8 @@
 # These are the names of empty files in an attempt's folder.
 ABORT = "abort"
 """Every node is to end its ranks now."""
+CANCELLED = "cancelled"
+"""In a try's folder: its abort is meant to end the trial for good."""
 NOTICE = "notice"
 """The allocation is about to end."""
 DISK_FULL = "disk-full"

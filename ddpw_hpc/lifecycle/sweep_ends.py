@@ -7,13 +7,14 @@ import time
 
 from ..spec.messages import plural, ranges
 from ..store.folder import Attempt, Launch, Run
-from ..store.schema import End, Failure, Try
+from ..store.schema import End, Failure, Try, cancelled
 from ..store.trials import Trials
 from ..view import strays
 from . import retries, verdict
 
 WORKED = "worked"
 """The marker in a worker's attempt which says that the attempt has claimed a trial."""
+RAN_ALONE = "It ran out of GPU memory beside other trials, so it ran again alone."
 MAX_CUT_OFFS = 10
 """How often one trial is cut off, or one worker restarts without a trial, before it is given up."""
 
@@ -35,6 +36,11 @@ def close_try(launch: Launch, trial: int, claim: Try, end: End, results: dict[st
         claim, end=final or end, final=bool(final), used=used, cut_offs=cut_offs, results=results
     )
     Trials(launch.job, launch.number).record(trial, record)
+
+
+def as_cancelled(claim: Try) -> Try:
+    """Return the record of a try with which its trial is cancelled."""
+    return dataclasses.replace(claim, end=cancelled("The trial was cancelled."), final=True)
 
 
 def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | None:
@@ -66,17 +72,19 @@ def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | 
 
 def finished(launch: Launch) -> End | None:
     """Return the sweep's end if every trial has ended, or else None."""
-    trials, failed = Trials(launch.job, launch.number), []
+    trials, failed, what = Trials(launch.job, launch.number), [], "failed"
     for trial, record in trials.incomplete(fresh=True):
         if not trials.has_failed(record):
             return None
         failed.append(trial)
+        if record and record.end and record.end.reason == "cancelled":
+            what = "failed or were cancelled"
     if not failed:
         return End("completed")
     shown = ranges(failed[:200]) + (", and more" if len(failed) > 200 else "")
     return End(
         "failed",
-        Failure("trials", f"{len(failed):,} of {plural(trials.count, 'trial')} failed: {shown}."),
+        Failure("trials", f"{len(failed):,} of {plural(trials.count, 'trial')} {what}: {shown}."),
     )
 
 

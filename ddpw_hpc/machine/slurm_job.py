@@ -67,6 +67,13 @@ def cpus_here() -> int | None:
     return int(os.environ.get("SLURM_CPUS_ON_NODE") or 0) or None
 
 
+def divide_cpus(parts: int) -> None:
+    """Make Slurm's variables in this process show one of so many parts of the step's CPUs."""
+    os.environ.pop("SLURM_TRES_PER_TASK", None)
+    for name in {"SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK"} & os.environ.keys():
+        os.environ[name] = str(max(int(os.environ[name] or 0) // parts, 1))
+
+
 def in_step() -> bool:
     """Whether srun has started this process or one of its ancestors."""
     return "SLURM_STEP_ID" in os.environ

@@ -170,6 +170,10 @@ class Platform:
     """Whether a rank waits for a debugger at an uncaught exception."""
     debug_timeout: float = _field(checks.duration(1), 600)
     """The seconds for which a paused rank waits for a debugger, before the job fails."""
+    trials_per_gpu: int = _field(checks.whole(1), 1)
+    """In a sweep: how many trials run at once on the same GPUs."""
+    trials_per_node: int = _field(checks.whole(1), 1)
+    """In a sweep: for how many trials a worker asks for GPUs, CPUs and memory."""
 
     def __init__(self, *args: Any, **fields: Any) -> None:
         if len(args) > len(_FIELDS) or any(name in fields for name in list(_FIELDS)[: len(args)]):
@@ -358,7 +362,8 @@ def cpus_to_ask(platform: Platform) -> int:
     By default it is one for each rank, or for each GPU that Ray will hand out.
     """
     workers = platform.n_gpus_per_node if platform.engine == "ray" else 0
-    return platform.n_cpus_per_node or max(platform.n_procs_per_node, workers)
+    ranks = platform.n_procs_per_node * platform.trials_per_gpu * platform.trials_per_node
+    return platform.n_cpus_per_node or max(ranks, workers)
 
 
 def summary(platform: Platform) -> str:

@@ -63,7 +63,10 @@ class SweepPlan:
 
     count: int
     parallelism: int
+    """The most workers at once."""
     pack: bool
+    at_once: int | None = None
+    """If each worker has several lanes: the most trials at once, in all workers together."""
 
 
 @dataclass(frozen=True)
@@ -377,6 +380,8 @@ class Try:
     """Small results by rank, pickled, in base 64."""
     remarks: list[str] = field(default_factory=list)
     """What the user should know about the try, besides its end."""
+    needs_gpus: bool = False
+    """Whether the trial gets its GPUs to itself, since it ran out of memory beside others."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ..machine import slurm_job
+from ..spec import packing
 from ..spec.device import Device
 from ..spec.errors import UnschedulableError
 from ..spec.messages import plural
@@ -51,10 +52,11 @@ def wants_held_gpus(platform: Platform) -> bool:
     return "n_gpus_per_node" not in given and not on_cpus
 
 
-def filled(platform: Platform) -> Platform:
+def filled(platform: Platform, *, is_packed: bool = False) -> Platform:
     """Return the platform with its unset node, CPU and GPU counts taken from the allocation.
 
-    The CPUs stay unset if the nodes differ in them, so that each node uses all of its own.
+    The CPUs stay unset if the nodes differ in them, so that each node uses all of its own. The
+    workers of a sweep that `is_packed` get as many trials as a node has GPUs for.
     """
     nodes, given = _held(), given_fields(platform)
     held: dict[str, Any] = {"n_nodes": len(nodes)}
@@ -62,7 +64,25 @@ def filled(platform: Platform) -> Platform:
         held["n_cpus_per_node"] = nodes[0].cpus
     if wants_held_gpus(platform) and (gpus := _gpus_of_each(nodes, platform.gpu_type)):
         held["n_gpus_per_node"] = gpus
-    return platform.replace(**{name: value for name, value in held.items() if name not in given})
+    whole = platform.replace(**{name: value for name, value in held.items() if name not in given})
+    has_room = is_packed and whole.n_gpus_per_node and "trials_per_node" not in given
+    if not has_room or packing.obstacle(whole) or not _are_alike(nodes):
+        return whole
+    room = nodes[0].gpu_count(platform.gpu_type) // whole.n_gpus_per_node
+    cpus = platform.n_cpus_per_node
+    if (room := min(room, nodes[0].cpus // cpus) if cpus else room) < 2:
+        return whole
+    return whole.replace(
+        trials_per_node=room,
+        n_procs_per_node=whole.n_procs_per_node,
+        n_gpus_per_node=whole.n_gpus_per_node * room,
+        n_cpus_per_node=cpus * room if cpus else whole.n_cpus_per_node,
+    )
+
+
+def _are_alike(nodes: list[Holding]) -> bool:
+    """Whether any of the nodes would do for a worker, so that workers can be spread over them."""
+    return all((node.cpus, node.gpus) == (nodes[0].cpus, nodes[0].gpus) for node in nodes)
 
 
 def _gpus_of_each(nodes: list[Holding], kind: str | None) -> int:
@@ -145,17 +165,23 @@ class Allocation(Local):
             nodes = [node for node in nodes if count(node) >= wanted]
 
     def parallelism(self, platform: Platform, wanted: int | None) -> int:
-        """Return 1 on GPUs, and otherwise `wanted` or 1.
+        """Return a worker for each group of nodes. Only on CPUs can more be `wanted`.
 
-        Our job steps overlap, so trials that ran side by side would share GPUs.
+        Our job steps overlap, so two workers on one node would share its GPUs.
         """
-        return 1 if device_type(platform) == "cuda" else wanted or 1
+        nodes = _held()
+        groups = len(nodes) // platform.n_nodes if _are_alike(nodes) else 1
+        on_gpus = device_type(platform) == "cuda"
+        return min(wanted or groups, groups) if on_gpus else wanted or groups
 
     def write_script(self, launch: Launch) -> None:
         platform, nodes = launch.job.platform, _held()
         takes_all = all(platform.n_cpus_per_node in (None, node.cpus) for node in nodes)
         cpus = None if takes_all else platform.n_cpus_per_node
-        scripts.save(launch, script.render_step(launch, cpus, _gpu_options(nodes, platform)))
+        options = _gpu_options(nodes, platform)
+        if launch.job.manifest.sweep and platform.n_nodes < len(nodes) and _are_alike(nodes):
+            options.append(script.CHOSEN_NODES)
+        scripts.save(launch, script.render_step(launch, cpus, options))
 
     def environment(self) -> dict[str, str]:
         return slurm_job.without_task_shape(super().environment())

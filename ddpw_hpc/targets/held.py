@@ -49,7 +49,7 @@ class Held(Local):
         from .slurm import script
 
         held = allocations.holder_of(launch.job).platform
-        options: list[str] = [scripts.Shell('--nodelist="$DDPW_NODES"'), "--mem=0"]
+        options: list[str] = [script.CHOSEN_NODES, "--mem=0"]
         if held.n_gpus_per_node and held.gpu_request != "none":  # The agent narrows them down.
             options.append(f"--gpus-per-node={held.n_gpus_per_node}")
         return scripts.save(launch, script.render_step(launch, None, options))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..machine import processes
+from ..spec import packing
 from ..spec.platform import Platform
 from ..spec.site import Site
 from ..spec.states import State
@@ -128,13 +130,12 @@ def never_arrived(launch: Launch) -> End | None:
 
 
 def workers_needed(launch: Launch) -> int:
-    """Return how many workers a sweep needs: one for each trial that is left to do.
+    """Return how many workers a sweep needs: enough for all trials that are left to do.
 
     If a worker runs many trials, the number is at most the sweep's parallelism.
     """
-    plan = launch.job.manifest.sweep
-    left = sum(
-        1 for _ in itertools.islice(Trials(launch.job, launch.number).incomplete(), _MOST_WORKERS)
-    )
+    plan, lanes = launch.job.manifest.sweep, packing.lanes(launch.job.platform)
+    trials = Trials(launch.job, launch.number).incomplete()
+    left = math.ceil(sum(1 for _ in itertools.islice(trials, _MOST_WORKERS * lanes)) / lanes)
     packs = plan and (plan.pack or not launch.job.kind.batch)
     return min(left, plan.parallelism) if plan and packs else left

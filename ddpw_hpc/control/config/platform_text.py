@@ -32,6 +32,8 @@ SINGLE = {
     "partition": ("partition", "NAME", "The Slurm partition, or auto."),
     "account": ("account", "NAME", "The Slurm account."),
     "name": ("name", "NAME", "The job's name."),
+    "trials_per_gpu": ("trials_per_gpu", "N", "In a sweep: trials at once on each GPU."),
+    "trials_per_node": ("trials_per_node", "N", "In a sweep: trials that share an allocation."),
     "engine": ("engine", "KIND", "torchrun (the default), or ray."),
     "price_cap": ("price_cap", "DOLLARS", "The most that rented boxes may cost an hour."),
     "budget": ("budget", "DOLLARS", "The most that they may cost in all."),

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...spec import checks, credential, spellings, tracking
+from ...spec import checks, credential, packing, spellings, tracking
 from ...spec.address import TRANSPORTS
 from ...spec.credential import PROVIDERS, Credential
 from ...spec.errors import PlatformError, UnschedulableError, did_you_mean
@@ -232,8 +232,11 @@ class Config:
             defaults["interpreter"] = python
         if self.tracking is not None:
             defaults = layered({"tracking": self.tracking}, defaults)
+        for name in defaults.keys() & {*packing.FIELDS}:
+            raise PlatformError(f"{name} describes a sweep, not a target. Move it to a profile.")
         fields = layered(defaults, given_fields(platform))
-        return Platform(**tracking.completed(fields, os.environ, self.cwd.name)), site
+        trial = Platform(**tracking.completed(fields, os.environ, self.cwd.name))
+        return packing.for_worker(trial), site
 
 
 def _entry(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 
 from ...lifecycle import verdict
+from ...lifecycle.failures import lacked_gpu_memory
 from ...machine import slurm_log
 from ...spec.messages import plural
 from ...spec.platform import Platform, summary
@@ -19,14 +19,13 @@ from ...store.schema import End, Failure, Usage
 from ...store.trials import Trials
 from ...targets.protocol import Report
 from ..monitor import metrics, sweep_progress, wandb_link
-from . import allocation_state, file_remarks, pauses, provenance
+from . import allocation_state, file_remarks, pauses, provenance, sweep_usage
 
 _VERBS = {
     State.COMPLETED: "completed",
     State.CANCELLED: "was cancelled",
     State.TIMEOUT: "timed out",
 }
-_CUDA_MEMORY = re.compile(r"(CUDA|HIP)( error:)? out of memory|OutOfMemoryError")
 _WASTED = 0.5
 
 
@@ -46,6 +45,7 @@ def explain(job: JobFolder, report: Report) -> str:
     parts += filter(None, [allocation_state.line(job, report.end), *pauses.lines(job, report.end)])
     if job.manifest.sweep:
         parts += _trials(job, ended=report.end is not None)
+        parts += sweep_usage.lines(job)
     attempts = job.attempts()
     earlier = attempts if report.state is State.PENDING else attempts[:-1]
     if attempts[len(earlier) :]:
@@ -204,7 +204,7 @@ def _advice(job: JobFolder, failure: Failure, attempt: Attempt | None) -> str:
             f"It had reached {show_bytes(peak)} on a node, against {against}. Try "
             f"mem_per_node={more}.{_retry_with(job, f'--mem {more}G')}"
         )
-    if _CUDA_MEMORY.search(failure.message) or _CUDA_MEMORY.search(failure.traceback[-1500:]):
+    if lacked_gpu_memory(failure):
         return (
             "The GPU ran out of memory, which mem_per_node does not help. Try a smaller batch, "
             "mixed precision, activation checkpointing, or a gpu_type with more memory."

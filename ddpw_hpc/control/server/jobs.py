@@ -24,7 +24,7 @@ from ...store.schema import End, Handle, Submission, cancelled
 from ...targets import target_of
 from ...targets.host import Host
 from ...targets.protocol import Report
-from ..monitor import logs, status, visibility
+from ..monitor import logs, status, trial_cancel, visibility
 from ..submit import clean_marker, revisions, submission
 from . import login_environment, uploads
 
@@ -217,6 +217,9 @@ class Jobs:
                     folder.add_launch(launch, record).conclude(cancelled(why))
             end = None if status.cancel_launch(own, why) else own.end()
         return end is None or end.reason == "cancelled"
+
+    def cancel_trial(self, job: Reference, trial: int) -> bool:
+        return trial_cancel.cancel(_open(job), trial)
 
     def withdraw(self, job: Reference, launch: int) -> None:
         """Cancel and remove this host's part of a launch, because another host refused its own."""

@@ -75,8 +75,8 @@ def check(holder: JobFolder, platform: Platform, chosen: list[str]) -> None:
         )
 
 
-def trials_at_once(holder: JobFolder, platform: Platform) -> int:
-    """Return how many trials of this size fit into an allocation side by side."""
+def workers_that_fit(holder: JobFolder, platform: Platform) -> int:
+    """Return how many workers of this size fit into an allocation side by side."""
     held, cpus = holder.platform, platform.n_cpus_per_node
     each = [held.n_gpus_per_node // platform.n_gpus_per_node] if platform.n_gpus_per_node else []
     if cpus:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import sys
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...node.common import project_imports
-from ...spec import checks
+from ...spec import checks, packing
 from ...spec.errors import DdpwError, UnschedulableError
 from ...spec.jobspec import JobSpec
 from ...spec.kinds import Kind, kind_of
@@ -65,12 +66,23 @@ class Request:
 
     @property
     def parallelism(self) -> int | None:
-        wanted = self.sweep and self.sweep.parallelism
+        """The number of workers that the trials at once need, if that was given."""
+        at_once, lanes = self.at_once, packing.lanes(self.spec.platform)
+        return at_once and math.ceil(at_once / lanes)
+
+    @property
+    def at_once(self) -> int | None:
+        wanted = self.sweep.parallelism if self.sweep else None
         return None if wanted is None else checks.whole(1)("parallelism", wanted)
 
 
 def _bare(spec: JobSpec, sweep: SweepSpec | None) -> Request:
     configured = Config.load(spec.client)
+    if packing.lanes(spec.platform) > 1 and not sweep:  # One Platform may serve for both.
+        platform = spec.platform.replace(**dict.fromkeys(packing.FIELDS))
+        spec = dataclasses.replace(spec, platform=platform)
+    elif packing.lanes(spec.platform) > 1 and sweep and not sweep.pack:
+        raise DdpwError(f"pack=False contradicts {' and '.join(packing.FIELDS)}. Give one of them.")
     parents = [configured.home.find(key) for key in spec.platform.after]
     if parents:
         platform = spec.platform.replace(after=[parent.id for parent in parents])
@@ -104,7 +116,8 @@ def _rented(request: Request, name: str) -> Request:
 def _in_allocation(request: Request) -> Request:
     platform, site, holder = in_allocation.filled(request.configured, request.spec.platform)
     if sweep := request.sweep:
-        at_once = request.parallelism or in_allocation.trials_at_once(holder, platform)
+        workers = in_allocation.workers_that_fit(holder, platform)
+        at_once = request.at_once or workers * packing.lanes(platform)
         request = dataclasses.replace(
             request, sweep=dataclasses.replace(sweep, parallelism=at_once)
         )
@@ -131,7 +144,8 @@ def placed(spec: JobSpec, sweep: SweepSpec | None = None) -> Request:
         return request
     from ...targets import allocation
 
-    return _at(request, allocation.filled(request.spec.platform), request.site, request.places)
+    platform = allocation.filled(request.spec.platform, is_packed=bool(sweep and sweep.pack))
+    return _at(request, platform, request.site, request.places)
 
 
 def _chosen(request: Request) -> Request:

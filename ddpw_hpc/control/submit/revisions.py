@@ -35,6 +35,8 @@ _FIXED = {
     "engine": "its task was prepared for that engine",
     "source": "its files are laid out for that setting",
     "upon_finish": "that function is stored with its task",
+    "trials_per_gpu": "its workers were sized for that number",
+    "trials_per_node": "its workers were sized for that number",
     "tracking": "its run has been named",
 }
 _MERGED = {"env", "setup", "template_options", "slurm_additional_parameters"}

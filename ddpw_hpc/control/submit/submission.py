@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from ...lifecycle import attempts, sweep_ends
 from ...machine import processes
 from ...node.payload import Payload
-from ...spec import checks
+from ...spec import checks, packing
 from ...spec.errors import StoreError
 from ...spec.jobspec import JobSpec
 from ...spec.messages import plural, say
@@ -75,7 +75,8 @@ def _plan(request: Request, sweep: SweepSpec) -> SweepPlan:
     else:
         parallelism = sum(place.parallelism for place in request.places) or wanted or 0
         parallelism = parallelism or int(request.kind.rented)
-    return SweepPlan(len(sweep.calls), parallelism, checks.flag("pack", sweep.pack))
+    at_once = request.at_once if packing.lanes(platform) > 1 else None
+    return SweepPlan(len(sweep.calls), parallelism, checks.flag("pack", sweep.pack), at_once)
 
 
 def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
@@ -200,8 +201,8 @@ def _announce(launch: Launch) -> None:
     queued = f" is Slurm job {handle.slurm_id}" if handle and handle.slurm_id else ""
     plan, each = job.manifest.sweep, ""
     if plan:
-        is_limited = plan.parallelism and plan.parallelism < plan.count
-        at_once = f"up to {plan.parallelism} at once, " if is_limited else ""
+        most = min(plan.parallelism * packing.lanes(job.platform), plan.at_once or plan.count)
+        at_once = f"up to {most} at once, " if 0 < most < plan.count else ""
         each = f"{plural(plan.count, 'trial')}, {at_once}each "
     what = summary(job.platform.replace(target=job.where))
     noun = "sweep" if plan else "allocation" if job.manifest.terms else "job"

@@ -12,7 +12,7 @@ from submitit.core.core import AsyncJobProxy
 from submitit.core.utils import DelayedSubmission, FailedJobError, JobPaths, UncompletedJobError
 
 from ...control import job as handles
-from ...control.monitor import results, status
+from ...control.monitor import results, status, trial_cancel
 from ...control.monitor.patience import sitting_out
 from ...control.monitor.wait import wait
 from ...control.sweep import Sweep
@@ -21,11 +21,10 @@ from ...node import payload
 from ...node.rank import checkpoint_method
 from ...spec.errors import DdpwError, RemoteError
 from ...spec.states import State
-from ...store import pickles, records
+from ...store import pickles
 from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.schema import End
-from ...store.trials import Trials
 from . import task
 
 R = TypeVar("R")
@@ -108,16 +107,13 @@ class Job(Generic[R]):
         with sitting_out(self._stored):
             return Sweep(self._stored)[index]
 
-    def _was_cancelled_alone(self) -> bool:
-        return str(self._index) in records.names_in(task.cancellations(self._stored))
-
     def _state(self, *, fresh: bool = False) -> State:
         if fresh or self._index is None:
             with sitting_out(self._stored):
                 state = status.status(self._stored, fresh=fresh).state
         if self._index is None:
             return state
-        return State.CANCELLED if self._was_cancelled_alone() else self._trial(self._index).state
+        return self._trial(self._index).state
 
     @property
     def state(self) -> str:
@@ -149,24 +145,11 @@ class Job(Generic[R]):
         try:
             if self._index is None:
                 status.cancel(self._stored)
-            elif not self.done():
-                self._cancel_trial()
+            else:
+                trial_cancel.cancel(self._stored, self._index)
         except DdpwError:
             if check:
                 raise
-
-    def _cancel_trial(self) -> None:
-        stored = self._stored
-        if stored.manifest.away:
-            raise DdpwError(
-                "Job.cancel() is not supported for one job of an array behind SSH. "
-                f"`ddpw cancel {stored.id}` cancels all of them."
-            )
-        records.make_folder(folder := task.cancellations(stored))
-        records.mark(folder / str(self._index))
-        trials, marked = Trials(stored, stored.current().number), set(records.names_in(folder))
-        if all(str(i) in marked or trials.has_failed(last) for i, last in trials.incomplete()):
-            status.cancel(stored)
 
     def cancel_at_deletion(self, value: bool = True) -> Job[R]:
         """Choose whether deleting this object cancels the job, and return the object."""

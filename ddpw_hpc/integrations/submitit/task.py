@@ -7,8 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,8 +16,7 @@ from submitit.core.utils import JobPaths
 from ...lifecycle.failures import is_clean_exit
 from ...node.rank import checkpoint_method
 from ...spec.environment import TORCHRUN_VARIABLES
-from ...spec.messages import say, warn
-from ...store import records
+from ...spec.messages import warn
 from ...store.folder import JobFolder
 from .. import submitit_environment
 
@@ -27,7 +24,6 @@ OTHER_FUNCTION = "ddpw_function"
 """The keyword that holds a job's function, if that is not the first one of its array."""
 # The copier outlives its shell, so the task never finds it among its own children.
 _COPY = 'trap "" TERM INT HUP USR1 USR2; exec 3<&0; tee -a -- "$0" <&3 3<&- &'
-_CANCELS_EVERY = 2.0
 
 
 @dataclass(frozen=True)
@@ -39,11 +35,6 @@ class Settings:
     max_num_timeout: int
     stderr_to_stdout: bool = False
     gpus_per_task: int = 0
-
-
-def cancellations(job: JobFolder) -> Path:
-    """Return the folder that has an empty file, named by its index, for each cancelled trial."""
-    return job.current().path / "cancelled-trials"
 
 
 class Task(functools.partial[Any]):
@@ -58,8 +49,6 @@ class Task(functools.partial[Any]):
         function = kwargs.pop(OTHER_FUNCTION, self.func)
         job, settings = JobFolder(Path(os.environ["DDPW_JOB_DIR"])), self.settings
         trial = int(os.environ["DDPW_TRIAL"]) if "DDPW_TRIAL" in os.environ else None
-        if trial is not None:
-            _heed_cancellation(cancellations(job), trial)
         continuation = checkpoint_method.Continuation(job, trial, settings.max_num_timeout)
         paths = JobPaths(
             settings.folder, submitit_environment.job_id(job, trial), int(os.environ["RANK"])
@@ -106,20 +95,3 @@ def _copy_output(paths: JobPaths, merged: bool) -> None:
         return
     if merged:
         os.dup2(1, 2)
-
-
-def _heed_cancellation(folder: Path, trial: int) -> None:
-    """End this process if its trial has been cancelled, now or later."""
-
-    def look() -> None:
-        if str(trial) in records.names_in(folder):
-            say("this job of the array was cancelled.")
-            os._exit(130)
-
-    def watch() -> None:
-        while True:
-            time.sleep(_CANCELS_EVERY)
-            look()
-
-    look()
-    threading.Thread(target=watch, name="ddpw", daemon=True).start()

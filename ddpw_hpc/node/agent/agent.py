@@ -17,6 +17,7 @@ from ...machine import gpus, own_sockets, processes, secrets, slurm_job
 from ...machine.exits import EXIT_DISK_FULL, EXIT_OUTAGE, status_for
 from ...spec.errors import DdpwError, StoreError
 from ...spec.messages import plural, say
+from ...spec.packing import lanes
 from ...spec.platform import device_type
 from ...spec.units import show_seconds
 from ...store import records, snapshots
@@ -164,7 +165,7 @@ class Agent:
             self.node.bindings = cpu_binding.plan(self.node, self.run)
         if "OMP_NUM_THREADS" in os.environ:
             return
-        share = max(1, self.node.cpus() // self.platform.n_procs_per_node)
+        share = max(1, self.node.cpus() // (self.platform.n_procs_per_node * lanes(self.platform)))
         threads = str(min([share, *map(len, self.node.bindings)]))
         os.environ.update(OMP_NUM_THREADS=threads, DDPW_THREADS=threads)
 

@@ -6,24 +6,29 @@ import base64
 import dataclasses
 import math
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from ...lifecycle import sweep_ends, verdict
-from ...lifecycle.markers import ABORT, is_called_off
+from ...lifecycle.failures import lacked_gpu_memory
+from ...lifecycle.markers import ABORT, CANCELLED, is_called_off
 from ...machine import slurm_commands
+from ...spec import packing
 from ...store import records
 from ...store.folder import Attempt, numbered
 from ...store.schema import Done, End, Try, Turn
 from ...store.trials import Trials
 from ...view import strays
+from ..common.lookout import Lookout
 from ..rank import rank_variables
-from .agent import Agent
+from . import lanes
+from .agent import Agent, CalledOff
+from .node_state import Node
 from .trial_picker import TrialPicker
 
 # A smaller result goes into the trial's record, which saves a file and a folder.
 _INLINE_BYTES = 4096
-_SCAFFOLDING = ("done-", "calls-", "pulse-", "ray-", "rendezvous", ABORT)
+_SCAFFOLDING = ("done-", "calls-", "pulse-", "ray-", "rendezvous", ABORT, CANCELLED)
 # The next trial may take this much longer than the longest so far.
 _SAFETY = 1.2
 
@@ -34,9 +39,31 @@ class SweepAgent(Agent):
     The first node claims trials and records them. The other nodes run what it announces.
     """
 
+    _turnstile: lanes.Turnstile | None = None
+    """In a lane that shares its GPUs: the lock on them."""
+
     def work(self) -> Done:
         self.trials = Trials(self.job, self.node.launch.number)
-        return self._lead() if self.node.index == 0 else self._follow()
+        if packing.lanes(self.platform) > 1:
+            count = lanes.count_for(self.node, int(self.run.path.name.rpartition("-")[2]))
+            done = lanes.Lanes(self.node, count, self._lead_lane).run()
+        elif self.node.index == 0:
+            done = self._lead()
+        else:
+            return self._follow()
+        if not done.stopped and (end := sweep_ends.finished(self.node.launch)):
+            self.keep_created_files()
+            strays.settle(self.job)
+            self.node.meter.write()
+            self.node.launch.conclude(end)
+        return done
+
+    def _lead_lane(self, node: Node, turnstile: lanes.Turnstile | None) -> Done:
+        self.node, self._turnstile = node, turnstile
+        try:
+            return self._lead()
+        except CalledOff:
+            return node.done(failures=[*filter(None, [node.abandoned()])], stopped=True)
 
     def outputs(self) -> Path:
         return self.job.path / "output"
@@ -63,33 +90,39 @@ class SweepAgent(Agent):
         begin, plan = self.node.begin, self.job.manifest.sweep
         deadline = (begin and begin.deadline) or math.inf
         turns, longest, result = 0, 0.0, None
-        picker = TrialPicker(self.trials, plan.parallelism if plan else 1)
-        for trial, previous in picker:
-            names = self.check_in()
-            fits = time.time() + _SAFETY * longest < deadline and bool(plan and plan.pack)
-            if self.node.on_notice(names) or (turns and not fits):
-                result = self.node.done(requeue=True)
-                break
-            claim = self._claim_for(previous, alone=turns == 0)
-            if not self.trials.claim(trial, claim):
-                picker.lost_race()
-                continue
-            if turns == 0:
-                self.attempt.mark(sweep_ends.WORKED)
-            cut_short = self._run(trial, claim, turns)
+        rivals = (plan.parallelism if plan else 1) * packing.lanes(self.platform)
+        for trial, previous in (picker := TrialPicker(self.trials, rivals)):
+            with self._at_gpus(alone=bool(previous and previous.needs_gpus)):
+                names = self.check_in()
+                fits = time.time() + _SAFETY * longest < deadline and bool(plan and plan.pack)
+                if self.node.on_notice(names) or (turns and not fits):
+                    result = self.node.done(requeue=True)
+                    break
+                claim = self._claim_for(previous, alone=turns == 0)
+                if not self.trials.claim(trial, claim):
+                    picker.lost_race()
+                    continue
+                if turns == 0:
+                    self.attempt.mark(sweep_ends.WORKED)
+                result = self._run(trial, claim, turns)
             turns, longest = turns + 1, max(longest, time.time() - claim.started)
-            if cut_short:
-                result = cut_short
+            if result:
                 break
             self.node.meter.tick()
         self._announce(turns, Turn(None))
-        result = result or self.node.done()
-        if not result.stopped and (end := sweep_ends.finished(self.node.launch)):
-            self.keep_created_files()
-            strays.settle(self.job)
-            self.node.meter.write()
-            self.node.launch.conclude(end)
-        return result
+        return result or self.node.done()
+
+    def _at_gpus(self, *, alone: bool) -> AbstractContextManager[None]:
+        if not self._turnstile:
+            return nullcontext()
+        lookout = Lookout(self.attempt, 5, is_quiet=True)
+
+        def pause() -> None:
+            self.node.events.wait(0.05)
+            nudged, self.node.events.nudged = self.node.events.nudged, False
+            self.check_in(lookout.names(at_once=nudged))
+
+        return self._turnstile.inside(pause, alone=alone)
 
     def _claim_for(self, previous: Try | None, *, alone: bool) -> Try:
         launch = self.node.launch.number
@@ -102,6 +135,7 @@ class SweepAgent(Agent):
             alone=alone,
             used=counted.used if counted else 0,
             cut_offs=counted.cut_offs if counted else 0,
+            needs_gpus=bool(previous and previous.needs_gpus),
         )
 
     def _run(self, trial: int, claim: Try, turn: int) -> Done | None:
@@ -122,11 +156,17 @@ class SweepAgent(Agent):
         if self._was_interrupted(end, done):
             caught = max(node.caught for node in done.values())
             return dataclasses.replace(done[0], stopped=True, caught=caught)
-        names = stage.names()
+        names, remarks = stage.names(), verdict.remarks(end, done.values())
         inline = self._small_results(stage, names) if end.reason == "completed" else {}
+        remarks += [sweep_ends.RAN_ALONE] * claim.needs_gpus
         # Exceeding timeout_seconds is the trial's own failure, even if it shared the allocation.
-        own = dataclasses.replace(claim, alone=True, remarks=verdict.remarks(end, done.values()))
-        sweep_ends.close_try(self.node.launch, trial, own, end, inline)
+        own = dataclasses.replace(claim, alone=True, remarks=remarks)
+        if self._turnstile and not claim.needs_gpus and lacked_gpu_memory(end.failure):
+            self.trials.record(trial, dataclasses.replace(own, end=end, needs_gpus=True))
+        elif CANCELLED in names and end.reason != "completed":
+            self.trials.record(trial, sweep_ends.as_cancelled(own))
+        else:
+            sweep_ends.close_try(self.node.launch, trial, own, end, inline)
         self._tidy(stage, names, inline, checkpoints)
         return None
 

@@ -69,6 +69,8 @@ class Meter:
         """Measure memory as the sum of RSS if `by_rss`, else in the cgroup, and else as PSS."""
         self._cgroup, self._by_rss = None if by_rss else cgroup, by_rss
         self._attempt, self._node, self._on_gpus = attempt, node, on_gpus
+        self._owner = os.getpid()
+        """The agent. Its lanes leave the measuring to it."""
         self._start = time.monotonic()
         self._next_sample = self._next_write = self._start + 0.5
         self._cpu = self._cpu_before = sum(os.times()[:4])
@@ -85,7 +87,7 @@ class Meter:
     def tick(self, held: Collection[int] = ()) -> None:
         """Take a sample if one is due. The GPUs that keep-alive has `held` count as idle."""
         now = time.monotonic()
-        if now < self._next_sample:
+        if now < self._next_sample or self._owner != os.getpid():
             return
         self._sample(held)
         # Sample often at first, when memory climbs fastest, but for at most 2% of the time.
@@ -114,6 +116,8 @@ class Meter:
         self._history.add(time.monotonic() - self._start, self._cpu, sample)
 
     def write(self) -> None:
+        if self._owner != os.getpid():
+            return
         ended = resource.getrusage(resource.RUSAGE_CHILDREN)
         own = resource.getrusage(resource.RUSAGE_SELF)
         largest = max(ended.ru_maxrss, own.ru_maxrss) * (1024 if processes.HAS_PROC else 1)

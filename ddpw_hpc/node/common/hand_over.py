@@ -21,6 +21,7 @@ from typing import Any
 from ...machine import own_sockets, processes, slurm_job
 from ...machine.gpu_masks import gpu_mask
 from ...machine.signals import NUDGE, Events
+from ...spec.packing import lanes
 from ...store.allocations import Seat
 from ...store.folder import Attempt, Launch
 from . import forking, project_imports, steps
@@ -49,8 +50,8 @@ def take_seat(launch: Launch, index: int) -> Seat:
     if slurm_job.in_step():
         os.environ["SLURM_CPUS_ON_NODE"] = str(seat.cpus)
     if "OMP_NUM_THREADS" not in os.environ:  # Libraries read it as they load.
-        cpus = min(seat.cpus, processes.cpu_count())
-        threads = str(max(1, cpus // launch.job.platform.n_procs_per_node))
+        cpus, platform = min(seat.cpus, processes.cpu_count()), launch.job.platform
+        threads = str(max(1, cpus // (platform.n_procs_per_node * lanes(platform))))
         os.environ.update(OMP_NUM_THREADS=threads, DDPW_THREADS=threads)
     return seat
 

@@ -30,6 +30,12 @@ class Incoming(NamedTuple):
     has_reached_ranks: bool
 
 
+def pass_on(pipe: int, incoming: Incoming) -> None:
+    """Tell another Receiver of a signal, through its pipe."""
+    with suppress(OSError):
+        os.write(pipe, _MESSAGE.pack(incoming.number, incoming.time))
+
+
 class Sender:
     """The guard's end of the relay."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...spec import tracking
+from ...spec.packing import gpus_of_trial
 from ...spec.platform import comm_backend, device_type
 from ...spec.warning_signal import warning_signal
 from ...store.folder import Attempt, JobFolder
@@ -62,7 +63,7 @@ def for_rank(
         "DDPW_OUTPUT_DIR": stage.output,
         "DDPW_CHECKPOINT_DIR": checkpoint_dir(job, trial),
         "DDPW_ACCELERATOR": kind,
-        "DDPW_DEVICE": f"cuda:{local_rank % platform.n_gpus_per_node}" if kind == "cuda" else kind,
+        "DDPW_DEVICE": f"cuda:{local_rank % gpus_of_trial(platform)}" if kind == "cuda" else kind,
         "DDPW_COMM_BACKEND": comm_backend(platform),
         "DDPW_TRIAL": trial,
         "DDPW_PDB": 1 if platform.pdb else None,

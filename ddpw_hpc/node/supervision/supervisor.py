@@ -146,7 +146,7 @@ class Supervisor:
             begin = self.begin(run)
             attempt = attempts.open_next(self.launch, run, begin)
             guard = LocalGuard(self, attempt)
-            for index, variables in enumerate(self._node_variables()):
+            for index, variables in enumerate(self._node_variables(begin)):
                 guard.agents[self.start_agent(attempt, index, variables)] = index
             status, attempt = guard.watch(), guard.attempt
             self.called_off()
@@ -203,6 +203,9 @@ class Supervisor:
             around = self._tenancy.begin()
         elif self.launch.job.kind.in_scheduler:
             standing, hosts = slurm_commands.standing(), slurm_commands.host_names()
+            if self.launch.job.manifest.sweep and hosts:  # Workers take the nodes in turns.
+                size = self.platform.n_nodes
+                hosts = hosts[self._slot % max(len(hosts) // size, 1) * size :][:size]
             ends = standing.deadline if standing else None
             around = Begin(0, ends, slurm_job.restarts(), 0, hosts, *slurm_commands.supervision())
         limit = now + (self.platform.timeout_min or math.inf) * 60
@@ -216,12 +219,12 @@ class Supervisor:
             has_checkpoints=None,
         )
 
-    def _node_variables(self) -> list[dict[str, str]]:
+    def _node_variables(self, begin: Begin) -> list[dict[str, str]]:
         """Return the variables of each agent to start, which show it only its own GPUs."""
         nodes, each = self.platform.n_nodes, self.platform.n_gpus_per_node
         seats = self._tenancy.variables() if self._tenancy else {}
         if self.launch.job.kind.in_scheduler:
-            return [seats]  # One srun starts them all.
+            return [seats | {"DDPW_NODES": ",".join(begin.hosts)}]  # One srun starts them all.
         if seats:
             return [seats] * nodes
         if self.gpus is not None:

@@ -94,13 +94,9 @@ class Tenancy:
         return dataclasses.replace(begin, hosts=[seat.host for seat in self.grant.seats])
 
     def variables(self) -> dict[str, str]:
-        """Return the variables that tell srun and the agents which seats the run has."""
+        """Return the variable that tells the agents which seats the run has."""
         assert self.grant
-        seats = self.grant.seats
-        return {
-            "DDPW_SEATS": json.dumps([dataclasses.asdict(seat) for seat in seats]),
-            "DDPW_NODES": ",".join(seat.host for seat in seats),
-        }
+        return {"DDPW_SEATS": json.dumps([dataclasses.asdict(seat) for seat in self.grant.seats])}
 
     def amend(self, end: End) -> End:
         """Blame the allocation for an attempt's end, if the allocation is ending too."""

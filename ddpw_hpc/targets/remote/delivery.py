@@ -18,7 +18,7 @@ from ...spec.messages import say
 from ...store import records, snapshots
 from ...store.folder import JobFolder
 from ...store.home import Home
-from ...store.schema import Code, Manifest, Place
+from ...store.schema import Code, Manifest, Place, SweepPlan
 from ...transport.wire import Message
 from .. import scripts
 from .places import reference, secrets_here, session_of
@@ -77,11 +77,17 @@ def manifest_for(job: JobFolder, place: Place) -> Manifest:
         platform=platform,
         code=_travelling(own.code, own.cwd),
         site=dataclasses.replace(place.site, host=None),
-        sweep=own.sweep and dataclasses.replace(own.sweep, parallelism=place.parallelism),
+        sweep=own.sweep and _share_of(own.sweep, place),
         away=None,
         part=place.part,
         is_delivered=True,
     )
+
+
+def _share_of(plan: SweepPlan, place: Place) -> SweepPlan:
+    """Return a sweep's plan for one place, which gets its workers' part of the trials at once."""
+    at_once = plan.at_once and plan.at_once * place.parallelism // (plan.parallelism or 1)
+    return dataclasses.replace(plan, parallelism=place.parallelism, at_once=at_once)
 
 
 def _listing(job: JobFolder) -> tuple[dict[str, str], dict[str, str]]:

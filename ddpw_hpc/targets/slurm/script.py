@@ -21,6 +21,8 @@ from . import exports, site_cpus
 # The time that an allocation needs beyond `timeout_seconds`. It covers the imports, and keeps the
 # allocation's stop notice from coming before the task's own time limit.
 _MARGIN_SECONDS = 300
+CHOSEN_NODES = scripts.Shell('--nodelist="$DDPW_NODES"')
+"""The option by which a job step goes to the nodes that its supervisor has chosen."""
 _SIZES_STEP = re.compile(r"-c|--(cpus-per-|exact|exclusive)")
 """The options of srun that contradict `--whole`."""
 
