@@ -26,6 +26,16 @@ gc.set_threshold(100_000)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+_NEED_AN_EMPTY_HOME = {
+    "store",
+    "promises",
+    "test_config.py",
+    "test_containers.py",
+    "test_faults.py",
+}
+"""The tests that clean, mount or replace the home, or that show only its folder to a container."""
+
+
 @functools.cache
 def _has_gpu():
     return bool(gpus.visible())
@@ -83,15 +93,27 @@ def plain_lab():
         yield started
 
 
+def _sharing_runtimes(sandbox, request):
+    """Spare a test the half second in which a new home gets its copy of ddpw_hpc."""
+    if not _NEED_AN_EMPTY_HOME & {*request.path.parts[-2:]}:
+        shared = request.getfixturevalue("test_folders") / f"runtimes-{sandbox.target}"
+        shared.mkdir(exist_ok=True)
+        if sandbox.lab:
+            sandbox.lab.hand_over(shared)
+        sandbox.home.mkdir(mode=0o700)
+        (sandbox.home / "runtimes").symlink_to(shared)
+    return closing(sandbox)
+
+
 @pytest.fixture
-def here(tmp_path):
-    with closing(Sandbox(tmp_path)) as sandbox:
+def here(tmp_path, request):
+    with _sharing_runtimes(Sandbox(tmp_path), request) as sandbox:
         yield sandbox
 
 
 @pytest.fixture
-def cluster(tmp_path, lab):
-    with closing(Sandbox(tmp_path, lab)) as sandbox:
+def cluster(tmp_path, lab, request):
+    with _sharing_runtimes(Sandbox(tmp_path, lab), request) as sandbox:
         yield sandbox
         sandbox.run("/usr/bin/scancel", f"--user={lab.user}")
 

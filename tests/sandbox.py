@@ -43,10 +43,14 @@ if "RANK" not in os.environ: gc.set_threshold(10**6); atexit.register(gc.freeze)
 
 def eventually(condition, timeout=120):
     start = time.monotonic()
-    while not (value := condition()):
-        waited = time.monotonic() - start
+    while True:
+        before = time.monotonic()
+        if value := condition():
+            break
+        waited, cost = time.monotonic() - start, time.monotonic() - before
         assert waited < timeout, "gave up waiting"
-        time.sleep(min(max(waited / 10, 0.05), 0.5))  # A look may cost a process or several.
+        # A look may cost a process or several, which a long wait should not start all the time.
+        time.sleep(min(max(waited / 10, 0.05), 0.5 + min(cost, 1.5)))
     return value
 
 
