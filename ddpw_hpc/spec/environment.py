@@ -48,7 +48,7 @@ OWN_VARIABLES = frozenset(
         "DDPW_SEATS",
         "DDPW_NODES",
         "DDPW_PDB",
-        "DDPW_RANK",
+        "DDPW_MEMBER",
         "DDPW_THREADS",
         "DDPW_REACHED_AT",
         RAY_TOKEN,

@@ -80,7 +80,7 @@ def test_ranks_get_the_machines_gpus_unasked_as_under_torchrun(here):
         from ddpw_hpc.control.run import calls
         from ddpw_hpc.machine import gpus
         gpus.visible = lambda: list("0123")
-        def show(spec):
+        def show(spec, onlooker):
             out([spec.platform.n_gpus_per_node, spec.platform.world_size]); sys.exit()
         calls.attend_command = show
         for flags in ("2", "gpu", "8", "2 --device cpu", "auto --gpus 3"):

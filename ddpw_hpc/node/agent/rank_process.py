@@ -66,7 +66,7 @@ class RankProcess:
                 os.close(output[1])
                 if node.port:
                     node.port.close()
-                os.environ.update(environment, DDPW_BOARD=board.path, DDPW_RANK=str(number))
+                os.environ.update(environment, DDPW_BOARD=board.path, DDPW_MEMBER=str(number))
                 work = rank.Assignment(
                     str(stage.path), stage.number, number, trial, reports[1], dumps[1]
                 )

@@ -36,7 +36,7 @@ class _Console:
     def __init__(self) -> None:
         self._job = job = JobFolder(Path(os.environ["DDPW_JOB_DIR"]))
         self._trial = int(os.environ["DDPW_TRIAL"]) if "DDPW_TRIAL" in os.environ else None
-        self._rank, launch = int(os.environ["DDPW_RANK"]), job.current()
+        self._rank, launch = int(os.environ["DDPW_MEMBER"]), job.current()
         self._folder = Path(os.environ["DDPW_OUTPUT_DIR"]).parent
         claim = None if self._trial is None else Trials(job, launch.number).latest(self._trial)
         if claim and (attempt := launch.worker(claim.worker.partition("-")[2]).last_attempt()):

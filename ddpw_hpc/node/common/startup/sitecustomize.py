@@ -30,7 +30,7 @@ def _prepare() -> None:
         _load(folder, "imports").enter_at_start(os.environ["DDPW_VIEW"], hooks.when_imported)
     if "DDPW_JOB_DIR" in os.environ:
         _load(common, "hydra_folders").keep_apart()
-    if "DDPW_RANK" in os.environ:
+    if "DDPW_MEMBER" in os.environ:
         breakpoints = _load(common, "breakpoints")
         breakpoints.redirect()
         breakpoints.examine_at_exit()
