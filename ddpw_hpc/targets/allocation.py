@@ -66,7 +66,7 @@ def filled(platform: Platform, *, is_packed: bool = False) -> Platform:
         held["n_gpus_per_node"] = gpus
     whole = platform.replace(**{name: value for name, value in held.items() if name not in given})
     has_room = is_packed and whole.n_gpus_per_node and "trials_per_node" not in given
-    if not has_room or packing.obstacle(whole) or not _are_alike(nodes):
+    if not has_room or packing.obstacle(whole) or not _are_alike(nodes, platform):
         return whole
     room = nodes[0].gpu_count(platform.gpu_type) // whole.n_gpus_per_node
     cpus = platform.n_cpus_per_node
@@ -80,9 +80,9 @@ def filled(platform: Platform, *, is_packed: bool = False) -> Platform:
     )
 
 
-def _are_alike(nodes: list[Holding]) -> bool:
+def _are_alike(nodes: list[Holding], platform: Platform) -> bool:
     """Whether any of the nodes would do for a worker, so that workers can be spread over them."""
-    return all((node.cpus, node.gpus) == (nodes[0].cpus, nodes[0].gpus) for node in nodes)
+    return len({(node.cpus, node.gpu_count(platform.gpu_type)) for node in nodes}) == 1
 
 
 def _gpus_of_each(nodes: list[Holding], kind: str | None) -> int:
@@ -170,7 +170,7 @@ class Allocation(Local):
         Our job steps overlap, so two workers on one node would share its GPUs.
         """
         nodes = _held()
-        groups = len(nodes) // platform.n_nodes if _are_alike(nodes) else 1
+        groups = len(nodes) // platform.n_nodes if _are_alike(nodes, platform) else 1
         on_gpus = device_type(platform) == "cuda"
         return min(wanted or groups, groups) if on_gpus else wanted or groups
 
@@ -179,7 +179,11 @@ class Allocation(Local):
         takes_all = all(platform.n_cpus_per_node in (None, node.cpus) for node in nodes)
         cpus = None if takes_all else platform.n_cpus_per_node
         options = _gpu_options(nodes, platform)
-        if launch.job.manifest.sweep and platform.n_nodes < len(nodes) and _are_alike(nodes):
+        if (
+            launch.job.manifest.sweep
+            and platform.n_nodes < len(nodes)
+            and _are_alike(nodes, platform)
+        ):
             options.append(script.CHOSEN_NODES)
         scripts.save(launch, script.render_step(launch, cpus, options))
 
