@@ -124,9 +124,9 @@ class Task(FunctionProxy):
     def _trials(
         self, iterable: Iterable[Any], parallelism: int | None, pack: bool, common: dict[str, Any]
     ) -> tuple[JobSpec, SweepSpec]:
-        from ..control.bundle.sweep_spec import SweepSpec, bounded
+        from ..control.bundle.sweep_spec import SweepSpec, rows_of
 
-        rows = [tuple(item) if isinstance(item, tuple) else (item,) for item in bounded(iterable)]
+        rows = rows_of(iterable)
         for index in {len(rows[index]): index for index in reversed(range(len(rows)))}.values():
             self._check_call(rows[index], common, f" in trial {index}")
         spec = JobSpec(

@@ -65,7 +65,7 @@ def trial_of(job: JobFolder, index: int) -> Trial:
     """Return the trial that `--trial` names, or raise if the job has no such trial."""
     if not job.manifest.sweep:
         raise DdpwError(f"--trial is for sweeps, and {job.id} is a single job.")
-    if index >= (count := job.manifest.sweep.count):
+    if index >= (count := len(Sweep(job))):
         raise DdpwError(
             f"{job.id} has {plural(count, 'trial')}, counted from 0, so no trial {index}."
         )

@@ -1,35 +1,26 @@
 """`ddpw sweep`."""
 
-import inspect
-import os
-import re
-import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from ..api.remote import RemoteFunction
-from ..api.task import Task
 from ..control.bundle.sweep_spec import SweepSpec
-from ..control.config.platform_text import overlaid
 from ..control.reports import summaries
-from ..control.submit import submission
+from ..control.submit import extension, submission
 from ..control.sweep import attend
-from ..node.common import project_imports
-from ..node.rank.placeholders import is_certain, placeholders
-from ..node.rank.task_call import INJECTED
-from ..spec.errors import DdpwError, did_you_mean
-from ..spec.jobspec import JobSpec
+from ..spec.errors import DdpwError
+from ..spec.messages import plural, say
 from ..spec.platform import Platform, given_fields
-from . import cells, hints, output, trial_files, trial_tables
+from ..store.folder import JobFolder
+from ..store.home import Home
+from . import hints, output, sweep_tasks, trial_files, trial_tables
 from .flags import with_platform
-from .run import AsModule, spec_of
+from .run import AsModule
 from .trial_files import Parameters
-
-_FUNCTION = re.compile(r"(.+\.py|[A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 
 
 class SweepCommand(TyperCommand):
@@ -38,7 +29,7 @@ class SweepCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Parse the words. Flags after a script are the script's, but after a function ours."""
         words = self.make_parser(ctx).parse_args(list(args))[0].get("words")
-        if isinstance(words, list | tuple) and words and _FUNCTION.fullmatch(words[0]):
+        if isinstance(words, list | tuple) and words and sweep_tasks.FUNCTION.fullmatch(words[0]):
             ctx.allow_interspersed_args = True
         return super().parse_args(ctx, args)
 
@@ -67,6 +58,10 @@ def sweep(
     parallelism: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Trials at once.")
     ] = None,
+    extend: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Add the trials that this sweep does not have yet to it."),
+    ] = None,
     pack: Annotated[bool, typer.Option(help="Let trials share allocations.")] = True,
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the id and return at once; on rented boxes too.")
@@ -76,29 +71,26 @@ def sweep(
     as_csv: trial_tables.AsCsv = False,
 ) -> None:
     """Run a function or a script for each trial, and print the results."""
-    platform = platform.replace(detach=True) if detach else platform
-    reference = _FUNCTION.fullmatch(words[0]) if words and not module else None
-    if words and reference and len(words) > 1:
-        raise DdpwError(
-            f"{words[0]} gets its arguments from --grid or --from, so {words[1]!r} is one too many."
-        )
     if not grid and not file:
         raise DdpwError(
             "Give trials with --grid NAME=A,B or --from FILE, before a script or command."
         )
-    if reference:
-        spec, parameters = _function_spec(_load(*reference.groups()), platform)
+    combine = partial(trial_files.combine, grid or [], file)
+    if extend is not None:
+        job = Home.default().find(extend)
+        if words or parallelism or not pack or module or _changes(job, platform):
+            raise DdpwError(
+                f"--extend runs the task of sweep {job.id} with that sweep's resources, so give "
+                "only --grid or --from with it."
+            )
+        _extend(job, combine, attached=not detach)
     else:
-        spec = spec_of(platform, words, module)
-        names = placeholders(spec.command)
-        parameters = Parameters(
-            dict.fromkeys(names, cells.AS_TEXT), frozenset(filter(is_certain, names))
+        spec, parameters = sweep_tasks.named(
+            platform.replace(detach=True) if detach else platform, words, module
         )
-    hints.point_out(spec)
-    calls = trial_files.combine(grid or [], file, parameters)
-    job = submission.submit(
-        spec, SweepSpec([((), call) for call in calls], parallelism, pack), attached=not detach
-    )
+        hints.point_out(spec)
+        trials = SweepSpec([((), call) for call in combine(parameters)], parallelism, pack)
+        job = submission.submit(spec, trials, attached=not detach)
     if detach:
         output.print_json(summaries.summary(job)) if as_json else print(job.id)
         return
@@ -107,44 +99,20 @@ def sweep(
     output.exit_as(job, end)
 
 
-def _load(where: str, name: str) -> Callable[..., Any]:
-    is_file = where.endswith(".py")
-    if is_file and not os.path.isfile(where):
-        raise DdpwError(f"There is no file {where}.")
-    module = Path(where).stem.replace(".", "_") if is_file else where
-    if is_file and module in sys.modules:
-        raise DdpwError(f"{where} has the name of a module that is already loaded. Rename it.")
-    sys.path[0] = str(Path(where).resolve().parent if is_file else Path.cwd())
-    sys.argv[:], project_imports.importing_script = [where], True
-    try:
-        project_imports.import_file(module, os.path.abspath(where)) if is_file else __import__(
-            module
-        )
-    except (Exception, SystemExit) as error:
-        raise DdpwError(f"Importing {where} failed: {type(error).__name__}: {error}") from error
-    finally:
-        project_imports.importing_script = False
-    functions = {key: value for key, value in vars(sys.modules[module]).items() if callable(value)}
-    if name not in functions:
-        raise DdpwError(f"{where} has no function {name!r}.{did_you_mean(name, functions)}")
-    return functions[name]  # type: ignore[no-any-return]
+def _changes(job: JobFolder, flags: Platform) -> bool:
+    """Whether the flags ask for anything that the sweep does not have."""
+    return any(getattr(job.platform, name) != value for name, value in given_fields(flags).items())
 
 
-def _function_spec(function: Callable[..., Any], flags: Platform) -> tuple[JobSpec, Parameters]:
-    """Return the JobSpec for sweeping a function, and the parameters that trials can give it.
-
-    A decorated function keeps its own Platform, with the flags applied on top.
-    """
-    task = (
-        type(function)(function, overlaid(function.platform, given_fields(flags)), function.client)
-        if isinstance(function, Task)
-        else RemoteFunction(function, flags)
-    )
-    spec = JobSpec(task.platform, task._kind, task.__wrapped__, client=task.client)
-    every = inspect.signature(task.__wrapped__).parameters.values()
-    named = [p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-    own = [p for p in named if spec.kind != "wrapper" or p.name not in INJECTED]
-    kinds = cells.annotations(task.__wrapped__)
-    required = frozenset(p.name for p in own if p.default is p.empty)
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in every)
-    return spec, Parameters({p.name: kinds[p.name] for p in own}, required, takes_any)
+def _extend(
+    job: JobFolder, combine: Callable[[Parameters], list[dict[str, Any]]], *, attached: bool
+) -> None:
+    plan = extension.plan_of(job)
+    if plan.directions:
+        raise DdpwError(f"{job.id} is a search, whose sampler chooses the parameters.")
+    parameters, defaults = sweep_tasks.stored(job)
+    calls = combine(parameters)
+    added = extension.extend(job, [((), call) for call in calls], defaults, attached=attached)
+    known = len(calls) - len(added)
+    passed = f", and passed over {known:,} that it already has" if known else ""
+    say(f"added {plural(len(added), 'trial')} to sweep {job.id}{passed}.")

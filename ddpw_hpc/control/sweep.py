@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,7 @@ from .monitor.patience import left_of, sitting_out
 from .monitor.wait import polls, wait
 from .reports import explanation
 from .submit import relaunch, revisions
-from .trial import Trial, end_of, last_metrics
+from .trial import Trial, end_of, findings, last_metrics
 
 
 class Sweep(Stored):
@@ -111,17 +111,32 @@ class Sweep(Stored):
         job, start = self._folder, time.monotonic()
         with sitting_out(job, timeout):
             trials = self._trials()
-        waiting, pace = set(range(trials.count)), sweep_progress.Pace()
+        yielded: set[int] = set()
+        pace = sweep_progress.Pace()
         for end in polls(job, timeout):
             if not end and not pace.is_due():
                 continue
             with sitting_out(job, left_of(timeout, start)):
-                incomplete = {} if self._uncovered(end) else dict(trials.incomplete())
+                if self._uncovered(end) or not trials.is_of(job.current()):
+                    trials = self._trials()
+                incomplete = {} if end else dict(trials.incomplete())
                 pace.note(sweep_progress.tally(trials, list(incomplete.values())))
                 still_open = {i for i, last in incomplete.items() if not trials.has_failed(last)}
-                ended = [Trial(self, job, trials, i, end) for i in sorted(waiting - still_open)]
-            waiting &= still_open
+                news = {*range(trials.count)} - still_open - yielded
+                ended = [Trial(self, job, trials, index, end) for index in sorted(news)]
+            yielded |= news
             yield from sorted(ended, key=lambda trial: getattr(end_of(trial), "time", 0))
+
+    def extend(self, iterable: Iterable[Any]) -> Sweep:
+        """Add a trial for each item, as `submit_map` would make it, and return this sweep at once.
+
+        The sweep may be running or have ended. The new trials run its code, and come last in its
+        table. For a script or a command, each item is a dict with the placeholders' values.
+        """
+        from .submit import extension
+
+        extension.extend(self._folder, extension.calls_for(self._folder, iterable))
+        return self
 
     def retry_failed(self, *, refresh: bool = False, **changes: Any) -> Sweep:
         """Wait for the sweep, rerun the trials that did not complete, and return this sweep.
@@ -137,24 +152,32 @@ class Sweep(Stored):
         """Return a dict for each trial.
 
         Its keys are `index`, `parameters`, `state`, `seconds`, `result`, `error` and `metrics`,
-        which has the last value of each name that the trial has logged.
+        which has the last value of each name that the trial has logged. A search's rows also have
+        `pruned`.
         """
-        downloads.bring(self._folder, METRICS)
-        rows = []
-        for trial, parameters in zip(self, read_parameters(self._folder), strict=True):
-            end = end_of(trial)
-            rows.append(
-                {
-                    "index": trial.index,
-                    "parameters": parameters,
-                    "state": trial.state,
-                    "seconds": trial.seconds,
-                    "result": trial.result() if trial.state is State.COMPLETED else None,
-                    "error": end.failure.message if end and end.failure else None,
-                    "metrics": last_metrics(trial),
-                }
-            )
-        return rows
+        return [
+            row | {"result": trial.result()} if trial.state is State.COMPLETED else row
+            for trial, row in rows_without_results(self)
+        ]
+
+
+def rows_without_results(sweep: Sweep) -> Iterator[tuple[Trial, dict[str, Any]]]:
+    """Yield each trial with its row of `Sweep.table`, but unpickle nothing of the task's."""
+    job = sweep._folder
+    downloads.bring(job, METRICS)
+    trials = list(sweep)  # They are listed first, because more may be added at any moment.
+    for trial, labels in zip(trials, read_parameters(job), strict=False):
+        end, search = end_of(trial), findings(trial)
+        row = {
+            "index": trial.index,
+            "parameters": search.parameters if search else labels,
+            "state": trial.state,
+            "seconds": trial.seconds,
+            "result": None,
+            "error": end.failure.message if end and end.failure else None,
+            "metrics": last_metrics(trial),
+        }
+        yield trial, (row | {"pruned": search.pruned} if search else row)
 
 
 def attend(job: JobFolder, timeout: float | None = None) -> End:
@@ -184,7 +207,8 @@ def _bar(job: JobFolder) -> Iterator[Callable[[], None]]:
             if at_once or pace.is_due():
                 pace.note(counts := sweep_progress.count(trials))
                 text = job.manifest.name + (f" ({counts.failed} failed)" if counts.failed else "")
-                bar.update(task, completed=counts.completed + counts.failed, description=text)
+                ended = counts.completed + counts.failed
+                bar.update(task, total=counts.total, completed=ended, description=text)
             bar.refresh()
             due = time.monotonic() + 0.5
 

@@ -11,7 +11,7 @@ from ..spec.states import State
 from ..store.changes import OUTPUTS, RECORDS
 from ..store.folder import Attempt, JobFolder
 from ..store.metrics import last_values
-from ..store.schema import End, Try
+from ..store.schema import End, Findings, Try
 from ..store.trials import Trials
 from .job import remote_error
 from .monitor import downloads, logs, metrics, results, visibility
@@ -134,3 +134,12 @@ def end_of(trial: Trial) -> End | None:
 def last_metrics(trial: Trial) -> dict[str, float]:
     """Return the last value of each metric, as far as the job's folder here has them."""
     return last_values(trial._stages)
+
+
+def findings(trial: Trial) -> Findings | None:
+    """Return what a search's trial has drawn and found so far, or None if it is of no search."""
+    plan = trial._job.manifest.sweep
+    if not (plan and plan.directions):
+        return None
+    found = (stage.findings() for stage in reversed(trial._stages))
+    return next(filter(None, found), Findings({}))

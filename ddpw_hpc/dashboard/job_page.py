@@ -11,7 +11,7 @@ from ..control.monitor import status
 from ..control.reports import explanation, summaries
 from ..control.submit import relaunch
 from ..control.sweep import Sweep
-from ..control.trial import end_of, stage_of
+from ..control.trial import end_of, findings, stage_of
 from ..machine import redaction
 from ..node.common import stacks as node_stacks
 from ..spec.messages import ranges
@@ -41,7 +41,7 @@ def _of_job(job: JobFolder) -> dict[str, Any]:
 
 def _of_trial(job: JobFolder, index: int) -> dict[str, Any]:
     trial = Sweep(job)[index]
-    end = end_of(trial)
+    end, search = end_of(trial), findings(trial)
     # This avoids `trial.error`, which would unpickle the task's exception in this process.
     ending = explanation.ending(job, end, stage_of(trial)) if end else f"is {trial.state}."
     return {
@@ -52,7 +52,7 @@ def _of_trial(job: JobFolder, index: int) -> dict[str, Any]:
         "state": trial.state,
         "seconds": trial.seconds,
         "rank": end.failure.rank if end and end.failure else None,
-        "parameters": read_parameters(job)[index],
+        "parameters": search.parameters if search else read_parameters(job)[index],
         "explanation": f"Trial {index} {ending}",
     }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..control.monitor.results import attempt_of
 from ..store.folder import Attempt, JobFolder
-from ..store.trials import Trials
+from ..store.trials import Trials, count_of
 from .state import Dashboard, Given, NotFound
 
 
@@ -22,7 +22,7 @@ class Subject:
     def of(dashboard: Dashboard, given: Given) -> Subject:
         """Return the subject that a request names."""
         job, trial = dashboard.job(given), given.number("trial")
-        if trial is not None and not (job.manifest.sweep and trial < job.manifest.sweep.count):
+        if trial is not None and not (job.manifest.sweep and trial < count_of(job)):
             raise NotFound(f"{job.id} has no trial {trial}.")
         return Subject(job, trial)
 

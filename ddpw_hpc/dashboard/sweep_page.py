@@ -5,14 +5,10 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from ..control.monitor import downloads
 from ..control.reports import sweep_table
 from ..control.reports.json_values import jsonable
-from ..control.sweep import Sweep
-from ..control.trial import end_of, last_metrics
-from ..store.changes import METRICS
+from ..control.sweep import Sweep, rows_without_results
 from ..store.folder import JobFolder
-from ..store.trials import read_parameters
 from .cache import NotYet
 from .state import INTERVAL, Dashboard, Given, NotFound
 
@@ -21,19 +17,7 @@ Row = dict[str, Any]
 
 
 def _without_results(job: JobFolder) -> list[Row]:
-    downloads.bring(job, METRICS)
-    return [
-        {
-            "index": trial.index,
-            "parameters": jsonable(parameters),
-            "state": trial.state.value,
-            "seconds": trial.seconds,
-            "result": None,
-            "error": end.failure.message if (end := end_of(trial)) and end.failure else None,
-            "metrics": jsonable(last_metrics(trial)),
-        }
-        for trial, parameters in zip(Sweep(job), read_parameters(job), strict=True)
-    ]
+    return [jsonable(row) for _, row in rows_without_results(Sweep(job))]
 
 
 def _rows(dashboard: Dashboard, job: JobFolder) -> tuple[list[Row], int]:

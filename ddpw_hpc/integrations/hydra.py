@@ -177,7 +177,7 @@ class Multirun:
             calls = [((config,), dict[str, Any]()) for config in configs]
             job = submission.submit(
                 JobSpec(platform, "remote", Task(self._function), kwargs={"app": self._app()}),
-                SweepSpec(calls, settings.parallelism, settings.pack, labels),
+                SweepSpec(calls, settings.parallelism, settings.pack, labels, made_by="Hydra"),
                 attached=not platform.detach,
             )
             if job.manifest.away and platform.verbose:

@@ -6,7 +6,8 @@ import dataclasses
 import time
 
 from ..spec.messages import plural, ranges
-from ..store.folder import Attempt, Launch, Run
+from ..store import growth, records
+from ..store.folder import Attempt, Launch, Run, numbered
 from ..store.schema import End, Failure, Try, cancelled
 from ..store.trials import Trials
 from ..view import strays
@@ -66,12 +67,14 @@ def final_end(launch: Launch, worker: Run, attempt: Attempt, end: End) -> End | 
     could_not_start = end.reason == "failed" and WORKED not in attempt.names()
     hopeless = could_not_start or sum(idle) == MAX_CUT_OFFS
     plan = launch.job.manifest.sweep
-    queued = launch.size() - len(launch.workers()) if plan and not plan.pack else 0
+    # Workers that were added later do not count, because their target may have refused them.
+    first = range(launch.size() if plan and not plan.pack else 0)
+    queued = len({*first} - {*numbered(launch.names(), "worker")}) if first else 0
     return end if hopeless or end.reason == "cancelled" or due <= queued else None
 
 
 def finished(launch: Launch) -> End | None:
-    """Return the sweep's end if every trial has ended, or else None."""
+    """Return the sweep's end if every trial has ended, or else None. It then takes no more."""
     trials, failed, what = Trials(launch.job, launch.number), [], "failed"
     for trial, record in trials.incomplete(fresh=True):
         if not trials.has_failed(record):
@@ -79,6 +82,9 @@ def finished(launch: Launch) -> End | None:
         failed.append(trial)
         if record and record.end and record.end.reason == "cancelled":
             what = "failed or were cancelled"
+    if not launch.job.manifest.away and not growth.seal_at(launch, trials.count):
+        records.refresh(launch.path)
+        return finished(launch)
     if not failed:
         return End("completed")
     shown = ranges(failed[:200]) + (", and more" if len(failed) > 200 else "")
@@ -108,7 +114,8 @@ def settle(launch: Launch) -> None:
     if end and end.reason != "cancelled":
         return
     workers = launch.workers()
-    all_ended = (end or len(workers) >= launch.size()) and all(w.end() for w in reversed(workers))
+    all_began = end or len(workers) >= growth.workers_asked(launch)
+    all_ended = all_began and all(worker.end() for worker in reversed(workers))
     if all_ended:
         strays.settle(launch.job)
     if not end and (end := given_up(launch) if all_ended else finished(launch)):

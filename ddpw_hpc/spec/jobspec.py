@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from ..control.client import Client
 
 Kind = Literal["wrapper", "remote", "script", "module", "command", "allocation"]
+INJECTED = ("global_rank", "local_rank", "group", "platform")
+"""The keywords that `@wrapper` passes to a function that takes them."""
 
 
 @dataclass(frozen=True)

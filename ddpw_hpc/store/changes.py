@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import metrics
-from .folder import JobFolder
+from .folder import JOURNAL, JobFolder
 from .history import SOFTWARE
 from .outages import patiently
 from .records import refresh
@@ -48,7 +48,7 @@ def kind_of(name: str) -> str:
         return CHECKPOINTS
     if "output" in parts:
         return OUTPUTS
-    if name.endswith(metrics.SUFFIX):
+    if name.endswith(metrics.SUFFIX) or name == JOURNAL:
         return METRICS
     return LOGS if name.endswith(".log") else RESULTS if name.endswith(".pkl") else RECORDS
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +22,7 @@ from .schema import (
     Count,
     Done,
     Failure,
+    Findings,
     Handle,
     Held,
     Manifest,
@@ -35,6 +35,8 @@ from .schema import (
 
 RUNTIME_ENTRY = "ddpw_node.py"
 """The file in a job's runtime that a node's interpreter runs."""
+JOURNAL = "trials/optuna.journal"
+"""The file in a search's folder that holds its study."""
 PACKAGE = Path(__file__).parent.parent
 """The folder of the copy of ddpw_hpc that this process runs."""
 OWN_FRAMES = (f"{PACKAGE}/", "<frozen ")
@@ -80,6 +82,9 @@ class Attempt(Folder):
     def interruption(self) -> Failure | None:
         """Return what interrupted the attempt, such as Slurm's reason for signalling the job."""
         return self.read("interruption.json", Failure)
+
+    def findings(self) -> Findings | None:
+        return self.read("search.json", Findings)
 
     def arrivals(self) -> dict[int, Arrival]:
         return self.by_node("node", Arrival)
@@ -145,15 +150,27 @@ class Worker(Run):
 
 
 @dataclass(frozen=True)
-class Launch(Run):
-    """One submission to a target. `ddpw retry` adds another to the same job."""
-
-    job: JobFolder
-    number: int
+class Batch(Folder):
+    """The folder of something that is handed to a target: a launch, or more workers for one."""
 
     @property
     def script(self) -> Path:
         return self.path / "batch.sh"
+
+    def handle(self) -> Handle | None:
+        return self.read("handle.json", Handle)
+
+    def adopt(self, handle: Handle) -> Handle:
+        """Record the handle, unless one is recorded already, and return the one that stands."""
+        return self.first("handle.json", handle)
+
+
+@dataclass(frozen=True)
+class Launch(Run, Batch):
+    """One submission to a target. `ddpw retry` adds another to the same job."""
+
+    job: JobFolder
+    number: int
 
     @property
     def held(self) -> Path:
@@ -200,19 +217,12 @@ class Launch(Run):
         return (attempt for run in runs if (attempt := run.last_attempt()))
 
     def size(self) -> int:
-        """Return how many workers a sweep has asked its target for."""
+        """Return how many workers a sweep's launch has started with."""
         record = self.read("size.json", Count)
         return record.count if record else 1
 
     def set_size(self, workers: int) -> None:
         records.write(self.path / "size.json", Count(workers))
-
-    def handle(self) -> Handle | None:
-        return self.read("handle.json", Handle)
-
-    def adopt(self, handle: Handle) -> Handle:
-        """Record the handle, unless one is recorded already, and return the one that stands."""
-        return self.first("handle.json", handle)
 
 
 @dataclass(frozen=True)
@@ -350,22 +360,8 @@ class JobFolder(Folder):
         before = self.launch(number - 1).read("submission.json", Submission) if number else None
         if before and not submission.manifest:
             submission = dataclasses.replace(submission, manifest=before.manifest)
-        draft = records.temporary_name(launch.path)
-        with records.writing(launch.path):
-            patiently(lambda: draft.mkdir(exist_ok=True), draft)
-            try:
-                records.write(draft / "submission.json", submission)
-                patiently(lambda: draft.rename(launch.path), draft)
-            except (OSError, StoreError):
-                shutil.rmtree(draft, ignore_errors=True)
-                # File systems differ in the error, so look at the outcome.
-                if launch.path.name not in self.names(fresh=True):
-                    raise
-                # NFS may resend the request, which then fails on the rename that we made ourselves.
-                if launch.read("submission.json", Submission) != submission:
-                    raise LaunchExistsError(
-                        f"Job {self.id} has been retried already, by another caller."
-                    ) from None
+        if not self.add_folder(launch.path.name, lambda _: None, "submission.json", submission):
+            raise LaunchExistsError(f"Job {self.id} has been retried already, by another caller.")
         self._note_latest(number)
         return launch
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from ..spec.errors import StoreError
 from . import records
+from .outages import patiently
 from .schema import End
 
 R = TypeVar("R")
@@ -58,6 +61,28 @@ class Folder:
     def conclude(self, end: End, *, durable: bool = True) -> End:
         """Record the end, unless one is recorded already, and return the one that stands."""
         return self.first("end.json", end, durable=durable)
+
+    def add_folder(self, name: str, fill: Callable[[Path], object], own: str, record: R) -> bool:
+        """Create a subfolder in one step, and return False if another writer has its name.
+
+        It holds `record` under the name `own`, and what `fill` writes.
+        """
+        path = self.path / name
+        draft = records.temporary_name(path)
+        with records.writing(path):
+            patiently(lambda: draft.mkdir(exist_ok=True), draft)
+            try:
+                fill(draft)
+                records.write(draft / own, record)
+                patiently(lambda: draft.rename(path), draft)
+            except (OSError, StoreError):
+                shutil.rmtree(draft, ignore_errors=True)
+                # File systems differ in the error, so look at the outcome.
+                if name not in records.names_in(self.path, fresh=True):
+                    raise
+                # NFS may resend the request, which then fails on the rename that we made ourselves.
+                return Folder(path).read(own, type(record)) == record
+        return True
 
     def first(self, name: str, record: R, *, durable: bool = False) -> R:
         """Write a record unless another writer was first, and return the one that stands."""

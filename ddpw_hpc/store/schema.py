@@ -58,15 +58,60 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """What a swept function takes, so that later trials can be checked and labelled without it."""
+
+    positional: list[str]
+    required: list[str]
+    """The parameters that each trial has to give."""
+    takes_more: bool
+    """Whether it takes any number of positional arguments."""
+    common: dict[str, Any]
+    """The keywords that go to every trial. Only numbers are shown, as text may be a secret."""
+    reference: str = ""
+    """Its name as `MODULE:NAME`, if it can be imported by that."""
+
+
+@dataclass(frozen=True)
 class SweepPlan:
     """How many trials a sweep has, how many run at once, and whether they share allocations."""
 
     count: int
+    """The trials that it was submitted with. `Trials.count` includes those added later."""
     parallelism: int
     """The most workers at once."""
     pack: bool
     at_once: int | None = None
     """If each worker has several lanes: the most trials at once, in all workers together."""
+    signature: Signature | None = field(default=None, metadata={"record": Signature})
+    made_by: str = ""
+    """The library that has made the trials' arguments, if it was not the user."""
+    directions: list[str] = field(default_factory=list)
+    """For a search: whether to minimize or maximize each of the objective's values."""
+
+
+@dataclass(frozen=True)
+class Growth:
+    """`growth-K/growth.json`: trials that were added to a launch, and the workers added for them.
+
+    One without trials is a seal, after which the launch takes no more.
+    """
+
+    first: int
+    stop: int
+    first_worker: int = 0
+    workers: int = 0
+    token: str = ""
+    """A random name for the request, so that one that is repeated adds its trials once."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`search.json`, in a try's folder: what a search's trial has drawn, and how it has ended."""
+
+    parameters: dict[str, Any]
+    values: list[float] = field(default_factory=list)
+    pruned: bool = False
 
 
 @dataclass(frozen=True)
@@ -180,6 +225,8 @@ class Submission:
     """Which share of the GPUs the job gets, among local jobs that an Executor runs at once."""
     manifest: Manifest | None = field(default=None, metadata={"record": Manifest})
     """What takes the place of `job.json`, if this or an earlier retry has changed the job."""
+    first_trial: int = 0
+    """The first trial that this launch runs. It is above 0 if the launch is only for new ones."""
 
 
 @dataclass(frozen=True)

@@ -17,21 +17,25 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import records
-from .folder import Attempt, JobFolder
+from . import growth, records
+from .folder import Attempt, JobFolder, Launch
 from .outages import patiently
-from .schema import Try
+from .schema import End, Failure, Try
 
 BUCKET = 1000
 """The number of trials in one bucket, which is a subfolder of `trials`."""
 _OFFSET = struct.Struct("<Q")
 
 
-def write_arguments(job: JobFolder, trials: Iterable[tuple[dict[str, Any], bytes]]) -> None:
-    """Store each trial's parameters, which are for display, and its pickled arguments."""
+Packed = tuple[dict[str, Any], bytes]
+"""A trial's parameters, which are for display, and its pickled arguments."""
+
+
+def write_arguments(folder: Path, trials: Iterable[Packed]) -> None:
+    """Store some trials in the folder of their job, or of their addition to it."""
     with ExitStack() as stack:
         labels, pickles, index = (
-            stack.enter_context(records.replacing(job.path / name))
+            stack.enter_context(records.replacing(folder / name))
             for name in ("parameters.jsonl", "arguments.pkl", "arguments.index")
         )
         index.write(_OFFSET.pack(0))
@@ -42,12 +46,17 @@ def write_arguments(job: JobFolder, trials: Iterable[tuple[dict[str, Any], bytes
 
 
 def read_arguments(job: JobFolder, trial: int) -> bytes:
+    folder, position = job.path, trial
+    if job.manifest.sweep and trial >= job.manifest.sweep.count:
+        added = next(one for one in growth.every_addition(job) if trial in one.trials)
+        folder, position = added.path, trial - added.record.first
+
     def read() -> bytes:
         with (
-            open(job.path / "arguments.index", "rb") as index,
-            open(job.path / "arguments.pkl", "rb") as file,
+            open(folder / "arguments.index", "rb") as index,
+            open(folder / "arguments.pkl", "rb") as file,
         ):
-            index.seek(trial * _OFFSET.size)
+            index.seek(position * _OFFSET.size)
             (start,), (end,) = _OFFSET.iter_unpack(index.read(2 * _OFFSET.size))
             file.seek(start)
             return file.read(end - start)
@@ -56,7 +65,16 @@ def read_arguments(job: JobFolder, trial: int) -> bytes:
 
 
 def read_parameters(job: JobFolder) -> list[dict[str, Any]]:
-    return list(map(json.loads, records.read_bytes(job.path / "parameters.jsonl").splitlines()))
+    texts = (
+        records.read_bytes(one.path / "parameters.jsonl")
+        for one in (job, *growth.every_addition(job))
+    )
+    return [json.loads(line) for text in texts for line in text.splitlines()]
+
+
+def count_of(job: JobFolder) -> int:
+    """Return how many trials a sweep has by now."""
+    return Trials(job, job.current().number).count
 
 
 class _Listing(NamedTuple):
@@ -68,15 +86,41 @@ class _Listing(NamedTuple):
 
 
 class Trials:
-    """A sweep's trials as one launch sees them. Any that an earlier launch left undone are due."""
+    """A sweep's trials as one launch sees them.
+
+    Any that an earlier launch left undone are due, unless this launch is only for added trials.
+    """
 
     def __init__(self, job: JobFolder, launch: int) -> None:
-        self.count = job.manifest.sweep.count if job.manifest.sweep else 0
-        part = job.manifest.part
-        self._share = range(part.first, part.stop) if part else range(self.count)
+        self._own = job.launch(launch)
         self._folder, self._launch = job.path / "trials", launch
+        self._count: int | None = None
         self._complete_buckets: set[int] = set()
         self._made_buckets: set[Path] = set()
+
+    @property
+    def count(self) -> int:
+        """The number of trials, as it was when `incomplete` last looked."""
+        return self._recount() if self._count is None else self._count
+
+    def is_of(self, launch: Launch) -> bool:
+        return launch.number == self._launch
+
+    def _recount(self, *, fresh: bool = False) -> int:
+        count = growth.count(self._own, growth.last(self._own, fresh=fresh))
+        if count != self._count:
+            self._complete_buckets.clear()
+        self._count = count
+        return count
+
+    def _as_seen(self, trial: int, record: Try | None) -> Try | None:
+        """Return an incomplete trial's latest try. One that is not ours to run counts as failed."""
+        if not self._launch or trial >= self._own.submission.first_trial:
+            return record
+        record = record or Try(0, 0, "", self._own.submission.created, alone=False)
+        why = Failure("cancelled", "It was left undone when the sweep ended.", record.started)
+        end = record.end or End("cancelled", why, record.started)
+        return dataclasses.replace(record, launch=self._launch, end=end, final=True)
 
     def _bucket(self, trial: int) -> Path:
         return self._folder / str(trial // BUCKET)
@@ -109,8 +153,10 @@ class Trials:
 
     def _buckets(self) -> Iterator[tuple[int, range]]:
         """Yield the first number of each bucket, and those of its trials that are ours to run."""
-        for first in range(self._share.start // BUCKET * BUCKET, self._share.stop, BUCKET):
-            yield first, range(max(first, self._share.start), min(first + BUCKET, self._share.stop))
+        part = self._own.job.manifest.part
+        start, stop = (part.first, part.stop) if part else (0, self.count)
+        for first in range(start // BUCKET * BUCKET, stop, BUCKET):
+            yield first, range(max(first, start), min(first + BUCKET, stop))
 
     def incomplete(
         self, *, fresh: bool = False, with_running: bool = True
@@ -121,19 +167,20 @@ class Trials:
         """
         # An open claim of an earlier launch is not running, and a listing cannot tell it apart.
         reads_all = with_running or self._launch > 0
+        self._recount(fresh=fresh)
         for first, members in self._buckets():
             if first in self._complete_buckets:
                 continue
             complete, latest, noted = self._list(first, fresh=fresh)
-            if len(complete) == len(members):
+            if complete.issuperset(members):
                 self._complete_buckets.add(first)
             for trial in (trial for trial in members if trial not in complete):
                 if trial not in latest:
-                    yield trial, None
+                    yield trial, self._as_seen(trial, None)
                 elif reads_all or (trial, latest[trial]) in noted:
                     record = records.read(self._claim(trial, latest[trial]), Try)
                     if record:  # A claim that has vanished means that the try succeeded.
-                        yield trial, record
+                        yield trial, self._as_seen(trial, record)
 
     def due(self) -> Iterator[tuple[int, Try | None]]:
         """Yield each trial that waits for a worker, with its latest try."""
@@ -166,7 +213,7 @@ class Trials:
         claim = records.read(self._claim(trial, latest[trial]), Try) if trial in latest else None
         if trial in complete or (trial in latest and claim is None):
             return records.read(self._success(trial), Try)
-        return claim
+        return self._as_seen(trial, claim)
 
     def is_due(self, record: Try | None) -> bool:
         """Whether an incomplete trial, whose latest try is `record`, waits for a worker."""

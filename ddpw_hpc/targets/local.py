@@ -28,6 +28,7 @@ from ..spec.states import State
 from ..spec.units import GIB, show_bytes
 from ..store import records
 from ..store.folder import Launch
+from ..store.growth import Addition
 from ..store.outages import patiently
 from ..store.schema import Handle, Process
 from . import scripts
@@ -132,6 +133,11 @@ class Local(DirectTarget):
             launch.set_size(workers_needed(launch))
         self.write_script(launch)
         launch.adopt(Handle(process=self.spawn(launch, steps.command(launch, "supervise"))))
+
+    def reinforce(self, launch: Launch, addition: Addition) -> None:
+        """Wake the supervisor, which would otherwise find the new workers at its next look."""
+        if (process := _supervisor(launch)) and _is_running_here(process) and launch.workers():
+            processes.send(process.pid, NUDGE)
 
     def spawn(self, launch: Launch, command: list[str], pass_fds: Sequence[int] = ()) -> Process:
         """Start a process in its own session, with its output going to the launch's log."""

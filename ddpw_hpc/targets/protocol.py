@@ -14,7 +14,8 @@ from ..spec import packing
 from ..spec.platform import Platform
 from ..spec.site import Site
 from ..spec.states import State
-from ..store.folder import Launch
+from ..store.folder import JobFolder, Launch
+from ..store.growth import Addition
 from ..store.schema import End, Failure, Manifest
 from ..store.trials import Trials
 
@@ -86,6 +87,9 @@ class DirectTarget(Target, Protocol):
     def probe(self, platform: Platform, *, software: bool) -> Probe:
         """Report what the target has, and with `software` also its Python and libraries."""
 
+    def reinforce(self, launch: Launch, addition: Addition) -> None:
+        """Start the workers that were added to a running sweep. It can do without them."""
+
 
 class BatchTarget(DirectTarget, Protocol):
     """A target whose kind has `batch`. None of these methods submits a job."""
@@ -129,13 +133,21 @@ def never_arrived(launch: Launch) -> End | None:
     return End("failed", Failure("start", message))
 
 
+def least_lanes(job: JobFolder) -> int:
+    """Return the number of trials that each of a sweep's workers runs at once, at the least."""
+    plan, lanes = job.manifest.sweep, packing.lanes(job.platform)
+    return (
+        min(plan.at_once // (plan.parallelism or 1), lanes) or 1 if plan and plan.at_once else lanes
+    )
+
+
 def workers_needed(launch: Launch) -> int:
     """Return how many workers a sweep needs: enough for all trials that are left to do.
 
     If a worker runs many trials, the number is at most the sweep's parallelism.
     """
-    plan, lanes = launch.job.manifest.sweep, packing.lanes(launch.job.platform)
-    trials = Trials(launch.job, launch.number).incomplete()
+    plan, lanes = launch.job.manifest.sweep, least_lanes(launch.job)
+    trials = Trials(launch.job, launch.number).due()
     left = math.ceil(sum(1 for _ in itertools.islice(trials, _MOST_WORKERS * lanes)) / lanes)
     packs = plan and (plan.pack or not launch.job.kind.batch)
     return min(left, plan.parallelism) if plan and packs else left

@@ -16,7 +16,7 @@ from ..spec.checks import encoded
 from ..spec.errors import PlatformError, did_you_mean
 from ..spec.platform import device_type
 from ..store import records, runtime
-from ..store.folder import Launch
+from ..store.folder import Batch, Launch
 
 _PARTS = ("environment", "local")
 """The shipped templates that are not batch scripts, and so cannot be chosen by name."""
@@ -190,6 +190,6 @@ def _located(error: Exception, template: Path) -> PlatformError:
     return PlatformError(f"template {where}: {why}")
 
 
-def save(launch: Launch, script: str) -> None:
-    with records.replacing(launch.script) as file:
+def save(batch: Batch, script: str) -> None:
+    with records.replacing(batch.script) as file:
         file.write(encoded(script))

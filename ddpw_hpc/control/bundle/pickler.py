@@ -74,7 +74,8 @@ class Script:
 class TaskPickler:
     """A pickler of tasks that records the modules, names and sources that they refer to."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, may_name_script: bool = True) -> None:
+        """Without `may_name_script`, what the running script defines is pickled by value."""
         self.script = Script()
         self.named: dict[int, Any] = {}
         """The functions and classes that were pickled by name, keyed by `id`."""
@@ -87,9 +88,9 @@ class TaskPickler:
         task = innermost(function)
         task = getattr(task, "__func__", task)
         self.entry: Any = task if isinstance(task, _HAVE_NAMES) else type(task)
-        self._script_by_name = True
+        self._script_by_name = may_name_script
         # In a spawned child the script has another name, and has been imported once already.
-        if self.script.module.__name__ == "__main__":
+        if may_name_script and self.script.module.__name__ == "__main__":
             self._script_by_name = self.goes_by_name(self.entry)
 
     def goes_by_name(self, obj: Any) -> bool:

@@ -7,12 +7,15 @@ import io
 import itertools
 import math
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ...node.payload import Payload
 from ...spec.errors import DdpwError
+from ...spec.jobspec import INJECTED, JobSpec
+from ...store.schema import Signature
+from ...store.trials import Packed
 from .pickler import TaskPickler
 
 MAX_TRIALS = 1_000_000
@@ -31,6 +34,15 @@ class SweepSpec:
     pack: bool = True
     labels: list[dict[str, Any]] | None = None
     """What the table of trials shows for each trial, in place of its arguments."""
+    made_by: str = ""
+    """The library that has made the arguments, if it was not the user."""
+    directions: tuple[str, ...] = ()
+    """For a search: whether to minimize or maximize each of the objective's values."""
+
+
+def rows_of(items: Iterable[Any]) -> list[tuple[Any, ...]]:
+    """Return the positional arguments that each item stands for. A tuple is several."""
+    return [tuple(item) if isinstance(item, tuple) else (item,) for item in bounded(items)]
 
 
 def bounded(items: Iterable[T]) -> list[T]:
@@ -51,15 +63,31 @@ def bounded(items: Iterable[T]) -> list[T]:
     return found
 
 
-def _positional_names(function: Callable[..., Any] | None) -> list[str]:
+def signature_of(spec: JobSpec, pickler: TaskPickler) -> Signature | None:
+    """Return what a sweep's function takes, or None if there is none or it does not tell."""
     try:
-        parameters = inspect.signature(function).parameters.values() if function else ()
+        every = list(inspect.signature(spec.function).parameters.values())  # type: ignore[arg-type]
     except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        return None
+    given = {*spec.kwargs, *(INJECTED if spec.kind == "wrapper" else ())}
+    named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    entry = pickler.entry
+    has_name = (
+        inspect.isfunction(entry) and pickler.goes_by_name(entry) and "." not in entry.__qualname__
+    )
+    return Signature(
+        [p.name for p in named if p.kind is not p.KEYWORD_ONLY],
+        [p.name for p in named if p.default is p.empty and p.name not in given],
+        any(p.kind is p.VAR_POSITIONAL for p in every),
+        {
+            name: label(value) if isinstance(value, int | float) else "?"
+            for name, value in spec.kwargs.items()
+        },
+        f"{entry.__module__}:{entry.__name__}" if has_name else "",
+    )
 
 
-def _label(value: Any) -> Any:
+def label(value: Any) -> Any:
     """Return a value as it is shown in the table of trials."""
     if (
         value is None
@@ -70,14 +98,12 @@ def _label(value: Any) -> Any:
     if isinstance(value, str) or hasattr(value, "__fspath__"):
         return str(value)[:1000]
     is_scalar = hasattr(type(value), "item") and getattr(value, "shape", None) == ()
-    return _label(value.item()) if is_scalar else reprlib.repr(value)
+    return label(value.item()) if is_scalar else reprlib.repr(value)
 
 
-def packed(
-    sweep: SweepSpec, function: Callable[..., Any] | None, pickler: TaskPickler
-) -> Iterator[tuple[dict[str, Any], bytes]]:
+def packed(sweep: SweepSpec, signature: Signature | None, pickler: TaskPickler) -> Iterator[Packed]:
     """Yield each trial's parameters for the table of trials, and its pickled arguments."""
-    names = _positional_names(function)
+    names = signature.positional if signature else []
     for index, (args, kwargs) in enumerate(sweep.calls):
         buffer = io.BytesIO()
         try:
@@ -90,4 +116,4 @@ def packed(
             names[i] if i < len(names) else f"arg{i + 1}": value for i, value in enumerate(args)
         }
         shown = sweep.labels[index] if sweep.labels else labels | kwargs
-        yield {name: _label(value) for name, value in shown.items()}, buffer.getvalue()
+        yield {name: label(value) for name, value in shown.items()}, buffer.getvalue()

@@ -38,8 +38,8 @@ def cancel(job: JobFolder, trial: int) -> bool:
             claim = Try(last.number + 1 if last else 0, launch.number, "", time.time(), False)
             if trials.claim(trial, claim):
                 trials.record(trial, sweep_ends.as_cancelled(claim))
-                if end := sweep_ends.finished(launch):  # Workers may still be in the queue.
-                    launch.conclude(end)
+                sweep_ends.settle(launch)
+                if launch.end():  # Workers may still be in the queue.
                     target_of(job).stop(launch)
                 return True
         elif last:

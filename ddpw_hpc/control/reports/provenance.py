@@ -13,7 +13,7 @@ from ...spec.messages import plural, printable
 from ...store import history, manifests, records
 from ...store.folder import JobFolder, Launch
 from ...store.schema import Manifest
-from ...store.trials import read_parameters
+from ...store.trials import count_of, read_parameters
 
 _WELL_KNOWN = ("torch", "jax", "tensorflow", "lightning", "transformers", "ray", "numpy")
 _LONGEST_COMMAND = 400
@@ -151,7 +151,7 @@ def _task(job: JobFolder) -> dict[str, Any]:
         "task": f"{manifest.name} ({manifest.kind})",
         "folder": manifest.cwd,
         "argument": origin.arguments if origin else {},
-        "trials": manifest.sweep.count if manifest.sweep else None,
+        "trials": count_of(job) if manifest.sweep else None,
     }
 
 

@@ -40,7 +40,7 @@ def _without_metrics(row: dict[str, Any]) -> dict[str, Any]:
     return {
         "trial": row["index"],
         **parameters,
-        "state": row["state"],
+        "state": "pruned" if row.get("pruned") and row["state"] == "completed" else row["state"],
         "seconds": seconds,
         **results,
         "error": row["error"],

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ...spec.units import show_bytes
 from ...store.folder import JobFolder
+from ...store.trials import count_of
 
 _MOST_WORKERS = 20
 _FILLED = 0.9
@@ -26,7 +27,7 @@ def lines(job: JobFolder) -> Iterator[str]:
     total = min(usage.gpu_total_memory or 0 for usage in nodes)
     memory = f"{show_bytes(peak)} of {show_bytes(total)}"
     yield f"GPUs: {busy:.0f}% busy, with {memory} at their peak."
-    now, count = job.platform.trials_per_gpu, job.manifest.sweep.count if job.manifest.sweep else 0
+    now, count = job.platform.trials_per_gpu, count_of(job)
     room = _FILLED * min(100 / max(busy, 1), total / peak) if peak else 0
     fitting = min(int(now * room), _MOST_SUGGESTED, count)
     if fitting > now and job.platform.n_nodes == 1:

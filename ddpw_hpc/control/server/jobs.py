@@ -24,6 +24,7 @@ from ...store.schema import End, Handle, Submission, cancelled
 from ...targets import target_of
 from ...targets.host import Host
 from ...targets.protocol import Report
+from ...transport.wire import Message
 from ..monitor import logs, status, trial_cancel, visibility
 from ..submit import clean_marker, revisions, submission
 from . import login_environment, uploads
@@ -65,6 +66,7 @@ class Jobs:
         self._emit = emit
         self._changes: dict[str, Changes] = {}
         self._reserved: dict[str, Slots] = {}
+        self.incoming: Iterator[Message] = iter(())
 
     def start(
         self,
@@ -217,6 +219,18 @@ class Jobs:
                     folder.add_launch(launch, record).conclude(cancelled(why))
             end = None if status.cancel_launch(own, why) else own.end()
         return end is None or end.reason == "cancelled"
+
+    def extend(
+        self, job: Reference, token: str, defaults: dict[str, Any] | None, secrets: dict[str, str]
+    ) -> list[int]:
+        """Add the trials that come with the request. Return their first index, and the next."""
+        from ..submit import extension
+
+        request = extension.Extension(list(self.incoming), token, defaults)
+        with login_environment.with_variables(secrets):
+            _check_secrets(folder := _open(job))
+            added = extension.add(folder, request)
+        return [added.start, added.stop]
 
     def cancel_trial(self, job: Reference, trial: int) -> bool:
         return trial_cancel.cancel(_open(job), trial)

@@ -83,7 +83,7 @@ def serve() -> None:
         while True:
             (operation, arguments), _ = wire.receive()
             busy.set()
-            uploads.incoming = visits.incoming = attachments = _attachments(wire)
+            uploads.incoming = jobs.incoming = visits.incoming = attachments = _attachments(wire)
             try:
                 service = next(one for one in services if hasattr(one, operation))
                 answer = ["result", getattr(service, operation)(**arguments)]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ...spec.errors import DdpwError, StoreError
 from ...spec.site import LOCAL
-from ...store.folder import JobFolder, LaunchExistsError
+from ...store.folder import JobFolder, Launch, LaunchExistsError
+from ...store.schema import Manifest
 from ...targets import target_of
 from ..monitor import status
 from . import revisions, submission
@@ -55,12 +57,20 @@ def _relaunch(job: JobFolder, changes: Mapping[str, Any], refresh: bool) -> None
             f"Job {job.id} ran inside its caller, so neither its code nor its arguments were "
             "stored. Jobs from submit() and run() can be retried."
         )
-    stored = () if refresh else (manifest.runtime, manifest.code.snapshot)
+    with following(last, revisions.checked(job, changes, refresh=refresh)) as ready:
+        submission.start(job, last.number + 1, revised=ready)
+
+
+@contextmanager
+def following(last: Launch, revised: Manifest | None) -> Iterator[Manifest | None]:
+    """Wait until another launch may follow one that has ended, and yield its manifest, if new."""
+    job, manifest = last.job, last.manifest
+    is_refreshed = revised and revised.code_folder != manifest.code_folder
+    stored = () if is_refreshed else (manifest.runtime, manifest.code.snapshot)
     for needed in filter(None, () if manifest.away else (*stored, manifest.cwd)):
         if not os.path.isdir(needed):
             raise DdpwError(f"Job {job.id} cannot be retried: it needs {needed}, which is gone.")
     target = target_of(job)
-    revised = revisions.checked(job, changes, refresh=refresh)
     if not revised:
         target.check(job.platform)
     deadline = time.monotonic() + _PATIENCE
@@ -73,4 +83,4 @@ def _relaunch(job: JobFolder, changes: Mapping[str, Any], refresh: bool) -> None
             )
         time.sleep(0.1 if job.platform.target == LOCAL else 2)
     with revisions.prepared(job, revised) as ready:
-        submission.start(job, last.number + 1, revised=ready)
+        yield ready

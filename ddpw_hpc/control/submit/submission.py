@@ -15,7 +15,7 @@ from ...spec.errors import StoreError
 from ...spec.jobspec import JobSpec
 from ...spec.messages import plural, say
 from ...spec.platform import summary
-from ...store import records, runtime, trials
+from ...store import growth, records, runtime, trials
 from ...store.folder import JobFolder, Launch
 from ...store.home import remove
 from ...store.schema import Code, Manifest, Submission, SweepPlan
@@ -23,7 +23,7 @@ from ...targets import target_named, target_of
 from ..bundle import origins, project_code
 from ..bundle.pickler import TaskPickler
 from ..bundle.secret_check import check_secrets
-from ..bundle.sweep_spec import SweepSpec, packed
+from ..bundle.sweep_spec import SweepSpec, packed, signature_of
 from ..monitor import gpu_hold, wandb_link
 from ..monitor.patience import sitting_out
 from ..monitor.status import status
@@ -68,7 +68,7 @@ def prepare(request: Request, *, finish_on_node: bool = True) -> JobFolder:
     return job
 
 
-def _plan(request: Request, sweep: SweepSpec) -> SweepPlan:
+def _plan(request: Request, sweep: SweepSpec, pickler: TaskPickler) -> SweepPlan:
     platform, wanted = request.spec.platform, request.parallelism
     if request.places is None:
         parallelism = target_named(platform.target, request.site).parallelism(platform, wanted)
@@ -76,15 +76,19 @@ def _plan(request: Request, sweep: SweepSpec) -> SweepPlan:
         parallelism = sum(place.parallelism for place in request.places) or wanted or 0
         parallelism = parallelism or int(request.kind.rented)
     at_once = request.at_once if packing.lanes(platform) > 1 else None
-    return SweepPlan(len(sweep.calls), parallelism, checks.flag("pack", sweep.pack), at_once)
+    pack, signature = checks.flag("pack", sweep.pack), signature_of(request.spec, pickler)
+    return SweepPlan(
+        len(sweep.calls), parallelism, pack, at_once, signature, sweep.made_by, [*sweep.directions]
+    )
 
 
 def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
     spec, home, sweep = request.spec, request.store, request.sweep
-    plan, pickler = _plan(request, sweep) if sweep else None, TaskPickler(spec.function or print)
+    pickler = TaskPickler(spec.function or print)
+    plan = _plan(request, sweep, pickler) if sweep else None
     away = request.places is not None
-    if sweep:
-        trials.write_arguments(job, packed(sweep, spec.function, pickler))
+    if sweep and plan:
+        trials.write_arguments(job.path, packed(sweep, plan.signature, pickler))
     if request.terms:
         draft = project_code.Draft(Code(), None, [], reads_dotenv=False)
     elif spec.function is None:
@@ -111,12 +115,13 @@ def add_launch(
     attached: bool,
     slot: int = 0,
     revised: Manifest | None = None,
+    first_trial: int = 0,
 ) -> Launch:
     """Add the launch with this number to a job, or raise LaunchExistsError."""
     earlier = job.attempts() if number else []
     first_attempt = earlier[-1].number + 1 if earlier else 0
     caller = processes.identify(os.getpid())
-    record = Submission(time.time(), first_attempt, caller, attached, slot, revised)
+    record = Submission(time.time(), first_attempt, caller, attached, slot, revised, first_trial)
     launch = job.add_launch(number, record)
     gpu_hold.make_room(job)
     return launch
@@ -144,6 +149,8 @@ def start(
 def begin(launch: Launch) -> bool:
     """Hand a new launch to its target. Return False if it has ended without running there."""
     try:
+        if launch.number and launch.job.manifest.sweep and not launch.job.manifest.away:
+            growth.seal(launch.job.launch(launch.number - 1))
         if launch.number or launch.job.manifest.parents:
             _check_nothing_was_cleaned(launch)
             refreshing.discard_old_view(launch)
@@ -201,9 +208,10 @@ def _announce(launch: Launch) -> None:
     queued = f" is Slurm job {handle.slurm_id}" if handle and handle.slurm_id else ""
     plan, each = job.manifest.sweep, ""
     if plan:
-        most = min(plan.parallelism * packing.lanes(job.platform), plan.at_once or plan.count)
-        at_once = f"up to {most} at once, " if 0 < most < plan.count else ""
-        each = f"{plural(plan.count, 'trial')}, {at_once}each "
+        count = trials.count_of(job)
+        most = min(plan.parallelism * packing.lanes(job.platform), plan.at_once or count)
+        at_once = f"up to {most} at once, " if 0 < most < count else ""
+        each = f"{plural(count, 'trial')}, {at_once}each "
     what = summary(job.platform.replace(target=job.where))
     noun = "sweep" if plan else "allocation" if job.manifest.terms else "job"
     say(f"{noun} {job.id} ({job.manifest.name}){queued}: {each}{what}")

@@ -212,7 +212,7 @@ class Executor:
         # A checkpoint() method counts time limits, and Slurm sends mail about allocations.
         shares = not any(method_of(call.function) for call in calls) and "mail_type" not in given
         pack = self._own.get("pack")
-        sweep = SweepSpec(trials, at_once, shares if pack is None else pack)
+        sweep = SweepSpec(trials, at_once, shares if pack is None else pack, made_by="submitit")
         return JobSpec(platform, "remote", function), sweep
 
 

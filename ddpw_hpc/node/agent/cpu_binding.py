@@ -10,6 +10,7 @@ from ...machine import cores, gpus, processes
 from ...spec.errors import DdpwError
 from ...spec.messages import plural, warn
 from ...spec.platform import device_type
+from ...store import growth
 from ...store.folder import Run, Worker
 from .node_state import Node
 
@@ -23,7 +24,7 @@ def _seats(node: Node, worker: int) -> tuple[list[frozenset[int]], list[int]]:
     platform, kind = node.launch.job.platform, node.launch.job.kind
     ranks, each = range(platform.n_procs_per_node), platform.n_gpus_per_node
     nodes = 1 if node.alone else platform.n_nodes
-    agents = nodes * (1 if kind.batch else node.launch.size())
+    agents = nodes * (1 if kind.batch else growth.workers_at_once(node.launch))
     own = gpus.nearby_cpus() if device_type(platform) == "cuda" else {}
     if own and len(own) >= each and all(own.values()):
         used = [list(own)[rank % each] for rank in ranks]

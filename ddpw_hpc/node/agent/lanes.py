@@ -71,7 +71,7 @@ def count_for(node: Node, worker: int) -> int:
     most, plan = packing.lanes(node.launch.job.platform), node.launch.job.manifest.sweep
     if not plan or not plan.at_once:
         return most
-    each, extra = divmod(plan.at_once, node.launch.size())
+    each, extra = divmod(plan.at_once, max(plan.parallelism, 1))
     return max(min(each + (worker < extra), most), 1)
 
 

@@ -13,6 +13,7 @@ from ...machine import processes, slurm_job
 from ...machine.memory import Cgroup, step_cgroup
 from ...machine.signals import Events
 from ...spec.platform import device_type
+from ...store import growth
 from ...store.folder import Attempt, Launch
 from ...store.schema import Begin, Done, Failure
 from ..common.signal_relay import Receiver
@@ -82,7 +83,7 @@ class Node:
             return platform.n_cpus_per_node
         if self.on_slurm:
             return min(processes.cpu_count(), slurm_job.cpus_here() or sys.maxsize)
-        sharing = (1 if self.alone else platform.n_nodes) * self.launch.size()
+        sharing = (1 if self.alone else platform.n_nodes) * growth.workers_at_once(self.launch)
         return max(1, processes.cpu_count() // sharing)
 
     def abandoned(self) -> Failure | None:

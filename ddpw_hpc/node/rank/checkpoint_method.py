@@ -23,6 +23,7 @@ from ...lifecycle.failures import Requeue
 from ...lifecycle.markers import notice_period
 from ...machine.exits import EXIT_REQUEUE
 from ...spec.errors import DdpwError
+from ...spec.jobspec import INJECTED
 from ...spec.messages import plural, say, warn
 from ...store import pickles, records
 from ...store.folder import Attempt, JobFolder
@@ -32,7 +33,6 @@ from ..common.lookout import Lookout
 from ..common.stop_board import Board
 from ..payload import Payload
 from .rank_variables import checkpoint_dir
-from .task_call import INJECTED
 
 _SAVED = "next-call.pkl"
 _LEAVING = "calls-saved"

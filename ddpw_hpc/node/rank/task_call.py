@@ -13,13 +13,12 @@ from typing import Any
 from ...lifecycle.failures import ResultError
 from ...machine import processes
 from ...spec.errors import DdpwError, StoreError
+from ...spec.jobspec import INJECTED
 from ...spec.platform import Platform, comm_backend, device_type, given_fields
 from ...store import pickles
 from ...store.folder import Attempt
 from ..payload import Payload
 from . import seeds
-
-INJECTED = ("global_rank", "local_rank", "group", "platform")
 
 
 def injected_names(function: Callable[..., Any], n_args: int) -> list[str]:

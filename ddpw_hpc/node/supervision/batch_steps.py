@@ -13,7 +13,7 @@ from ...machine import slurm_commands, slurm_job
 from ...machine.exits import EXIT_REQUEUE
 from ...machine.signals import FOR_THE_TASK
 from ...spec.messages import say
-from ...store import records
+from ...store import growth, records
 from ...store.folder import Attempt, Launch, Run
 from ...store.schema import Begin, Handle
 
@@ -23,7 +23,8 @@ def begin(launch: Launch) -> int:
     platform, is_sweep = launch.job.platform, launch.job.manifest.sweep is not None
     run: Run = launch.worker(slurm_job.array_index()) if is_sweep else launch
     own = slurm_job.submitted_id()
-    if (first := launch.adopt(Handle(own, slurm_job.cluster())).slurm_id) != own:
+    batch = growth.batch_of(launch, slurm_job.array_index()) if is_sweep else launch
+    if (first := batch.adopt(Handle(own, slurm_job.cluster())).slurm_id) != own:
         say(f"this job was also submitted as {first}, which runs it.")
         return 0
     for folder in {launch.path, run.path}:  # An earlier attempt may have run on this node.
@@ -66,8 +67,9 @@ def finish(launch: Launch, run: Run, attempt: Attempt, status: int) -> int:
     if end:
         if requeued and end.reason != "completed":
             slurm_commands.cancel(slurm_job.own_id())
-        if (array := slurm_job.array_id()) and launch.end():
-            slurm_commands.cancel("--state=PENDING", array)  # No work is left for these.
+        if launch.job.manifest.sweep and launch.end() and growth.workers_asked(launch) > 1:
+            # No work is left for the workers that still wait.
+            slurm_commands.cancel("--state=PENDING", *growth.slurm_ids(launch))
         return end.exit_code
     refusal = None if requeued else slurm_commands.requeue(is_latest)
     if refusal and (last := attempt.end()):

@@ -8,6 +8,7 @@ import os
 import time
 from contextlib import closing
 from functools import partial
+from itertools import islice
 
 from ...lifecycle import attempts, sweep_ends, verdict
 from ...machine import gpus, processes, slurm_commands, slurm_job
@@ -15,7 +16,7 @@ from ...machine.gpu_masks import gpu_mask, locked_mask
 from ...machine.signals import NUDGE, Events, pause_after
 from ...spec.environment import RAY_TOKEN
 from ...spec.platform import device_type
-from ...store import records
+from ...store import growth, records
 from ...store.folder import Attempt, Launch, Run
 from ...store.schema import Begin, End, Failure, Handle, Note, cancelled
 from ..common import steps
@@ -103,27 +104,34 @@ class Supervisor:
     def run_workers(self) -> None:
         """Run a sweep's workers until all have ended, restarting any whose supervisor is killed.
 
-        Each worker has a supervisor of its own, which adopts only that worker's orphans.
+        Each worker has a supervisor of its own, which adopts only that worker's orphans. A worker
+        that is added later takes the slot, and so the GPUs, of one that has ended.
         """
-        running: dict[int, int] = {}
-        chief, waiting = os.getpid(), list(range(self.launch.size()))
-        while waiting or running:
-            for number in waiting:
-                running[
-                    self.events.run_forked(partial(_supervise_worker, self.launch, number, chief))
-                ] = number
+        launch, chief, plan = self.launch, os.getpid(), self.launch.job.manifest.sweep
+        running: dict[int, tuple[int, int]] = {}  # The worker and the slot of each process.
+        waiting: list[int] = []
+        known, next_look = 0, 0.0
+        while True:
+            if not running or time.monotonic() >= next_look:
+                asked = growth.workers_asked(launch.listed(fresh=bool(known)))
+                waiting += [] if known and self._end else range(known, asked)
+                known, next_look = asked, time.monotonic() + LOOK_EVERY
+            taken = {slot for _, slot in running.values()}
+            free = (n for n in range(max(plan.parallelism if plan else 1, 1)) if n not in taken)
+            for slot in islice(free, len(waiting)):
+                work = partial(_supervise_worker, launch, number := waiting.pop(0), slot, chief)
+                running[self.events.run_forked(work)] = number, slot
+            if not running:
+                break
             self.events.wait(0.2)
+            if self.events.nudged:
+                next_look = 0.0
             if self.called_off():
                 for pid in running:
                     processes.send(pid, NUDGE)
-            ended = {
-                running.pop(pid): code
-                for pid, code in processes.reap()[0].items()
-                if pid in running
-            }
-            waiting = [
-                number for number, code in ended.items() if code < 0 and not self.launch.end()
-            ]
+            for pid, code in processes.reap()[0].items():
+                if (worker := running.pop(pid, None)) and code < 0 and not launch.end():
+                    waiting.append(worker[0])
         processes.end_descendants(grace=1)
 
     def run(self, run: Run) -> End:
@@ -248,13 +256,13 @@ class Supervisor:
         return os.posix_spawnp(line[0], [*line, str(attempt.path), str(index)], environment)
 
 
-def _supervise_worker(launch: Launch, number: int, chief: int) -> int:
+def _supervise_worker(launch: Launch, number: int, slot: int, chief: int) -> int:
     processes.adopt_orphans()
     worker = launch.worker(number)
     log = os.open(worker.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     for stream in (1, 2):
         os.dup2(log, stream)
-    Supervisor(launch, number, chief).run(worker)
+    Supervisor(launch, slot, chief).run(worker)
     return 0
 
 

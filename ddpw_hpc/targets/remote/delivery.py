@@ -16,7 +16,7 @@ from ...node.common.project_imports import is_installed
 from ...spec.errors import DdpwError, StoreError, UnschedulableError
 from ...spec.messages import say
 from ...store import records, snapshots
-from ...store.folder import JobFolder
+from ...store.folder import JOURNAL, JobFolder
 from ...store.home import Home
 from ...store.schema import Code, Manifest, Place, SweepPlan
 from ...transport.wire import Message
@@ -186,7 +186,14 @@ def _earlier_work(job: JobFolder) -> Iterator[str]:
     A retry on a new box continues from these files, which were fetched from the old one.
     """
     found = (
-        (*job.checkpoints.rglob("*"), *job.path.glob("trials/*/*.json")) if job.kind.rented else ()
+        (
+            *job.checkpoints.rglob("*"),
+            *job.path.glob("trials/*/*.json"),
+            *job.path.glob("trials/*/*/search.json"),
+            job.path / JOURNAL,
+        )
+        if job.kind.rented
+        else ()
     )
     return (str(path.relative_to(job.path)) for path in found if path.is_file())
 

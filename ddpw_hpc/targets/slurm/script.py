@@ -45,10 +45,11 @@ def additional(platform: Platform) -> dict[str, Any]:
     return {name: value for name, value in named.items() if totals.get(name) is None}
 
 
-def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict[str, Any]:
+def options(launch: Launch, after: Sequence[str] = (), workers: range = range(1)) -> dict[str, Any]:
     """Return sbatch's options by long name, without those that are left to the site.
 
-    `after` holds the job's dependencies, in Slurm's syntax.
+    `after` holds the job's dependencies, in Slurm's syntax, and `workers` the numbers of a sweep's
+    workers.
     """
     platform, manifest = launch.job.platform, launch.job.manifest
     if any(character in str(launch.path) for character in "\\\n"):
@@ -78,8 +79,10 @@ def options(launch: Launch, after: Sequence[str] = (), workers: int = 1) -> dict
     if manifest.sweep:
         log = str(launch.worker(0).log).replace("%", "%%")
         # A lone worker needs no array, which also suits a site that allows none.
-        chosen["output"] = log.removesuffix("0.log") + ("%a.log" if workers > 1 else "0.log")
-        chosen["array"] = f"0-{workers - 1}%{manifest.sweep.parallelism}" if workers > 1 else None
+        if workers != range(1):
+            log = log.removesuffix("0.log") + "%a.log"
+            chosen["array"] = f"{workers[0]}-{workers[-1]}%{manifest.sweep.parallelism}"
+        chosen["output"] = log
     if "requeue" not in extra and "no-requeue" not in extra:
         once = (
             platform.retry is not None and platform.retry.max_attempts == 1 and not manifest.sweep

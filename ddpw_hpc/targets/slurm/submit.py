@@ -10,7 +10,7 @@ from typing import Any
 from ...machine.slurm_commands import UNREACHABLE
 from ...spec.environment import without_outer_job
 from ...spec.messages import warn
-from ...store.folder import Launch
+from ...store.folder import Batch, Launch
 from ...store.schema import Handle
 from ...transport import here
 from . import queue, states
@@ -57,31 +57,32 @@ def sbatch_environment(inherited: Mapping[str, str], chosen: Mapping[str, Any]) 
     }
 
 
-def find(launch: Launch, answer: queue.Answer) -> Handle | None:
+def find(launch: Launch, answer: queue.Answer, batch: Batch | None = None) -> Handle | None:
     """Look for a launch's job in squeue's answer, and record and return its handle if it has one.
 
     The job is recognised by the path of its script, which Slurm keeps and no site has a use for.
     """
-    marker = os.path.join(launch.job.id, launch.path.name, launch.script.name)
+    batch = batch or launch
+    marker = os.path.join(launch.job.id, batch.script.relative_to(launch.job.path))
     # squeue also lists a job that sbatch refused, as FAILED.
     ids = [row.id for row in answer.rows if row.command.endswith(marker) and row.state != "FAILED"]
     # A job that has started, and perhaps left the queue, has recorded its own id.
-    return launch.adopt(Handle(min(ids, key=int), queue.own_cluster())) if ids else launch.handle()
+    return batch.adopt(Handle(min(ids, key=int), queue.own_cluster())) if ids else batch.handle()
 
 
-def submit(launch: Launch, chosen: Mapping[str, Any]) -> None:
-    """Submit a launch's script and record its handle, or raise Refused.
+def submit(launch: Launch, batch: Batch, chosen: Mapping[str, Any]) -> None:
+    """Submit the script of a launch or of its addition, and record the handle, or raise Refused.
 
     If Slurm cannot say whether it has the job, warn and return without a handle.
     """
     environment = sbatch_environment(os.environ, chosen)
-    command = ["sbatch", "--parsable", str(launch.script)]
+    command = ["sbatch", "--parsable", str(batch.script)]
     for _ in range(_TRIES):
         reply = here.run(command, environment, timeout=120, cwd=launch.job.manifest.cwd)
         if reply.ok and (accepted := states.parse_submission(reply.out)):
             if reply.error:
                 warn(reply.error)
-            launch.adopt(Handle(accepted[0], accepted[1] or queue.own_cluster()))
+            batch.adopt(Handle(accepted[0], accepted[1] or queue.own_cluster()))
             return
         said = reply.error or reply.out.strip() or f"sbatch exited with code {reply.code}"
         # Whatever comes before sbatch's own verdict is the site's text.
@@ -93,7 +94,7 @@ def submit(launch: Launch, chosen: Mapping[str, Any]) -> None:
         in_doubt = unanswered or any(words in verdict for words in UNREACHABLE)
         time.sleep(2 if in_doubt else 0)
         answer = queue.jobs(None, max_age=0)
-        if find(launch, answer):
+        if find(launch, answer, batch):
             return
         if not in_doubt:
             break

@@ -17,8 +17,9 @@ from ...spec.messages import say, warn
 from ...spec.platform import Platform, device_type
 from ...spec.site import SLURM, Site
 from ...spec.states import State
-from ...store import records
+from ...store import growth, records
 from ...store.folder import Launch, numbered
+from ...store.growth import Addition
 from ...store.outages import patiently
 from ...store.schema import End, Failure, Handle, Manifest
 from ...store.trials import Trials
@@ -110,10 +111,12 @@ class Slurm(BatchTarget):
         while True:
             if is_sweep:
                 launch.set_size(size)
-            chosen = script.for_site(launch.job.platform, script.options(launch, after, size))
+            chosen = script.for_site(
+                launch.job.platform, script.options(launch, after, range(size))
+            )
             scripts.save(launch, script.render(launch, chosen))
             try:
-                submit.submit(launch, chosen)
+                submit.submit(launch, launch, chosen)
             except submit.Refused as refused:
                 queue_full = is_sweep and _SUBMIT_LIMIT.search(str(refused))
                 if not queue_full and (size == 1 or "job array" not in str(refused)):
@@ -129,6 +132,17 @@ class Slurm(BatchTarget):
                 told = True
                 time.sleep(min(max((time.time() - launch.submission.created) / 4, 2), 60))
             size = max(1, size - 1 if size <= 16 else size * 2 // 3)
+
+    def reinforce(self, launch: Launch, addition: Addition) -> None:
+        wanted = script.options(launch, dependencies(launch), addition.workers)
+        chosen = script.for_site(launch.job.platform, wanted)
+        scripts.save(addition, script.render(launch, chosen))
+        try:
+            submit.submit(launch, addition, chosen)
+        except submit.Refused as refused:
+            warn(
+                f"the sweep's present workers run the new trials, as Slurm refused more: {refused}"
+            )
 
     def poll(self, launch: Launch, *, fresh: bool) -> Report:
         if end := _plain_success(launch):
@@ -149,11 +163,12 @@ class Slurm(BatchTarget):
         if handle is None:
             end = never_arrived(launch)
             return Report.of(end) if end else Report(State.PENDING, "It is being submitted.")
-        rows = [row for row in answer.rows if row.id == handle.slurm_id]
+        ids = {handle.slurm_id, *growth.slurm_ids(launch)}
+        rows = [row for row in answer.rows if row.id in ids]
         if not rows and answer.asked < looked and age < _YOUNG:
             # The answer may be older than the job, which another host's clock has dated.
             answer = queue.jobs(handle.cluster, max_age=0)
-            rows = [row for row in answer.rows if row.id == handle.slurm_id]
+            rows = [row for row in answer.rows if row.id in ids]
         if live := [row for row in rows if not row.is_final]:
             return _live(launch, live, answer.asked)
         if not rows and (answer.error or answer.asked < handle.time + _CLOCK_SLACK):
@@ -165,7 +180,8 @@ class Slurm(BatchTarget):
     def stop(self, launch: Launch) -> None:
         handle = launch.handle() or submit.find(launch, queue.jobs(None, max_age=0))
         if handle and handle.slurm_id:
-            reply = queue.ask("scancel", *queue.route(handle.cluster), handle.slurm_id)
+            ids = {handle.slurm_id, *growth.slurm_ids(launch)}
+            reply = queue.ask("scancel", *queue.route(handle.cluster), *sorted(ids))
             if not reply.ok and "Invalid job id" not in reply.error:
                 warn(
                     f"{reply.error}. The job will end by itself when it sees that it is cancelled."
@@ -175,8 +191,8 @@ class Slurm(BatchTarget):
         handle = launch.handle()
         if not handle or not shutil.which("squeue"):
             return False
-        answer = queue.jobs(handle.cluster, _FRESH)
-        rows = [row for row in answer.rows if row.id == handle.slurm_id]
+        answer, ids = queue.jobs(handle.cluster, _FRESH), growth.slurm_ids(launch)
+        rows = [row for row in answer.rows if row.id in ids]
         return bool(answer.error) or any(
             not r.is_final and r.state not in states.WAITING for r in rows
         )
@@ -211,7 +227,7 @@ def dependencies(launch: Launch) -> list[str]:
             raise UnschedulableError({launch.job.platform.target: reason})
     # A sweep may complete although some of its workers were cancelled or lost.
     kinds = {True: "afterany", False: "afterok"}
-    return [f"{kinds[bool(p.job.manifest.sweep)]}:{h.slurm_id}" for p, h in handles if h]
+    return [":".join([kinds[bool(p.job.manifest.sweep)], *growth.slurm_ids(p)]) for p, _ in handles]
 
 
 def _plain_success(launch: Launch) -> End | None:
