@@ -7,7 +7,7 @@ JOBS ?= 5
 unexport PYTHONDONTWRITEBYTECODE
 LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb, sklearn.datasets, \
 	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit, \
-	transformers.trainer, pytorch_lightning
+	transformers.trainer, pytorch_lightning, optuna, hydra
 
 .PHONY: demo quick test suite lab-packages lab-tools lint bench gpu-check
 

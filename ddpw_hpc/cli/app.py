@@ -90,19 +90,6 @@ def _add(app: typer.Typer, name: str) -> None:
     app.command(name, context_settings=settings, cls=parser, rich_help_panel=panel)(command)
 
 
-def _plain_switches(command: Any, parent: Any = None) -> None:
-    """Keep the help from showing `<bool>` after a switch.
-
-    Recent releases of typer show it, as if the switch took a value.
-    """
-    context = typer.Context(command, parent, **command.context_settings)
-    for parameter in command.get_params(context):
-        if getattr(parameter, "is_flag", False):
-            parameter.metavar = ""
-    for below in getattr(command, "commands", {}).values():
-        _plain_switches(below, context)
-
-
 def build(first_word: str | None) -> Any:
     """Build the program with only the command that `first_word` names, or else with all.
 
@@ -117,6 +104,4 @@ def build(first_word: str | None) -> Any:
     )
     for name in [first_word] if first_word in COMMANDS else COMMANDS:
         _add(app, name)
-    program = get_command(app)
-    _plain_switches(program)
-    return program
+    return get_command(app)
