@@ -15,7 +15,8 @@ LOCAL += [training.trainer, keeping.keep_alive, viewing.listing, viewing.log_end
 LOCAL += [metadata.trial_calls, metadata.start_calls, metadata.quiet_calls]
 LOCAL += [iterating.cold_start, iterating.restart]
 ON_LAB = [launching.slurm, sweeping.trivial, sweeping.torch_trials, sweeping.hydra_multirun]
-ON_LAB += [sweeping.scale, remote.upload, viewing.queries, metadata.quiet_calls_on_slurm]
+ON_LAB += [sweeping.search, sweeping.scale, remote.upload, viewing.queries]
+ON_LAB += [metadata.quiet_calls_on_slurm]
 ON_LAB += [iterating.held_allocation, iterating.held_from_laptop, iterating.restart_on_slurm]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.sandbox import Sandbox, eventually
 
-from .harness import Row, medians, project, timed
+from .harness import Row, medians, printed, project, timed
 
 
 def _until_quiet(box: Sandbox) -> None:
@@ -66,6 +66,13 @@ def hydra_multirun() -> Iterator[Row]:
             lambda: _multirun(box, "ddpw_slurm"), lambda: _multirun(box, "submitit_slurm"), 1
         )
         yield Row("The same as a Hydra multirun", "s", ours, "submitit's launcher", theirs, 0.15)
+
+
+def search() -> Iterator[Row]:
+    with project(on_lab=True) as box:
+        ours, theirs = (printed(box, "python", "search.py", who) for who in ("ours", "submitit"))
+        yield Row("Workers busy in a search of 60 trials", "%", ours, "always", 100, at_least=0.9)
+        yield Row("The same", "%", ours, "batches of four through submitit", theirs)
 
 
 def scale() -> Iterator[Row]:

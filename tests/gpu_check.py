@@ -92,7 +92,7 @@ class Table:
             check.result = FAILED
             check.cause = cause_in(crash.message if crash else report.longreprtext)
         elif report.when == "call":
-            check.result, check.cause = PASSED, ""
+            check.result, check.cause = PASSED, dict(report.user_properties).get("figures", "")
 
 
 def run_checks(arguments, deadline, obstacle=None):
@@ -108,7 +108,11 @@ def run_checks(arguments, deadline, obstacle=None):
     summary = ", ".join(
         f"{counts[result]} {result.lower()}" for result in (PASSED, FAILED, NOT_RUN)
     )
-    rows = ["| Check | Result | Seconds | Cause |", "|---|---|---|---|", *table.checks.values()]
+    rows = [
+        "| Check | Result | Seconds | Cause or figures |",
+        "|---|---|---|---|",
+        *table.checks.values(),
+    ]
     passed = status == 0 and counts.keys() == {PASSED}
     return "\n".join([*map(str, rows), "", f"{summary}."]), passed
 

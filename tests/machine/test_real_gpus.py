@@ -222,6 +222,35 @@ def test_keep_alive_in_a_task_holds_its_gpu_and_is_reported(here):
     assert here.json("status", "kept")["held_gpu_seconds"]["task"] > 0
 
 
+def test_32_small_trials_with_8_on_a_gpu_against_one_at_a_time(here, record_property):
+    """The times are reported and not judged. What is checked is that packing changes no result."""
+    alone, packed = here.python("""
+        import torch
+        def trial(seed):
+            torch.manual_seed(seed)
+            layers = torch.nn.Linear(32, 64), torch.nn.Tanh(), torch.nn.Linear(64, 1)
+            model, x = torch.nn.Sequential(*layers).cuda(), torch.randn(256, 32).cuda()
+            optimiser, start = torch.optim.SGD(model.parameters(), lr=0.01), time.time()
+            for _ in range(500):
+                optimiser.zero_grad()
+                (loss := (model(x) - x[:, :1]).square().mean()).backward()
+                optimiser.step()
+            return loss.item(), start, time.time()
+        if __name__ == "__main__":
+            for each in (1, 8):
+                start, where = time.monotonic(), P(n_gpus_per_node=1, trials_per_gpu=each)
+                losses, starts, ends = zip(*remote(trial, platform=where).map(range(32), each))
+                most = max(sum(a <= now < b for a, b in zip(starts, ends)) for now in starts)
+                out(dict(losses=losses, at_once=most, seconds=time.monotonic() - start))
+    """)
+    assert packed["losses"] == pytest.approx(alone["losses"], rel=1e-5)
+    assert alone["at_once"] == 1 and 1 < packed["at_once"] <= 8
+    ours, theirs = packed["seconds"], alone["seconds"]
+    record_property(
+        "figures", f"{ours:.1f} s against {theirs:.1f} s, a ratio of {ours / theirs:.2f}"
+    )
+
+
 def run_example(sandbox, name, count):
     """Each rank's log, once it is clear that every rank has computed on a GPU of its own."""
     check = """
