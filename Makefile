@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+CLIENTS := $(VENV)/providers/.ready
 # Most cluster tests wait for Slurm's clock, so more run side by side than there are cores.
 JOBS ?= 5
 # Libraries are compiled when first imported, since most of their files never are.
@@ -9,22 +10,30 @@ LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb
 	ray.scripts.scripts, ray._private.worker, ray.dashboard.utils, ray.util.multiprocessing, submitit, \
 	transformers.trainer, pytorch_lightning, optuna, hydra
 
-.PHONY: demo quick test suite lab-packages lab-tools lint bench gpu-check
+.PHONY: demo quick test suite provider-clients lab-packages lab-tools lint bench gpu-check
 
 demo: $(VENV)/.ready
 	$(BIN)/python examples/train_ddp.py
 
 quick: lint
-	$(MAKE) suite CI= CLUSTER= JOBS=3 ARGS='-m "not (cluster or torch or slow)" $(ARGS)'
+	$(MAKE) suite CI= CLUSTER= CLIENTS= JOBS=3 ARGS='-m "not (cluster or torch or slow)" $(ARGS)'
 
 test: lint suite
 
 # The first three lines compile the libraries once. The lab's user is not allowed to.
-suite: $(VENV)/.ready lab-packages lab-tools
+suite: $(VENV)/.ready $(CLIENTS) lab-packages lab-tools
 	$(BIN)/python -m compileall -q ddpw_hpc
 	$(BIN)/python -c 'import gc, os; gc.disable(); import $(LIBRARIES); os._exit(0)'
 	-$(BIN)/pytest --collect-only $(ARGS) >/dev/null
 	CLUSTER=$(CLUSTER) $(BIN)/pytest -n $(JOBS) --dist load --maxschedchunk 1 $(ARGS)
+
+# The providers' own clients pin libraries that we use too, so they get an environment of their own.
+provider-clients: $(CLIENTS)
+$(VENV)/providers/.ready: tests/cloud/clients.txt | $(VENV)/.ready
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python -r $< \
+		|| $(BIN)/pip --python $(@D)/bin/python install --quiet --no-compile -r $<
+	touch $@
 
 # The dashboard's tests drive a browser on the lab's login host.
 lab-packages:

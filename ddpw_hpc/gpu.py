@@ -25,7 +25,7 @@ def kill_all(*, fetch: bool = True, client: Client | None = None) -> list[str]:
     """Cancel every job on a rented box, fetch its files, and delete the box.
 
     It returns the names of the deleted boxes. If a provider fails, it goes on with the others, and
-    then raises a ProviderError that says what may be left.
+    then raises a ProviderError that says what may be left. Files that are lost get a warning.
     """
     from .control.config.settings import Config
     from .targets.cloud import abandoned_boxes

@@ -35,7 +35,7 @@ _PANELS = {
     "Finish them": {
         "wait": "jobs:wait",
         "result": "jobs:result",
-        "fetch": "hosts:fetch",
+        "fetch": "fetch:fetch",
         "cancel": "jobs:cancel",
         "retry": "maintenance:retry",
         "clean": "maintenance:clean",

@@ -40,12 +40,15 @@ def connect(
     options: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as project=NAME.")
     ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace another account that has this name.")
+    ] = False,
 ) -> None:
     """Try an account with a provider, and save a reference to its key."""
     if not all("=" in text for text in options or ()):
         raise PlatformError("--set takes KEY=VALUE.")
     table = dict(text.split("=", 1) for text in options or ())
-    saved = accounts.connect(Config.load(), provider, name, secret_ref, table)
+    saved = accounts.connect(Config.load(), provider, name, secret_ref, table, replace=replace)
     say(f"saved. Use it with --target {saved}, or --target cloud.")
 
 
@@ -102,12 +105,13 @@ def offers(
 
 def _print_boxes(rows: list[costs.Row]) -> None:
     output.print_table(
-        ["BOX", "PROVIDER", "GPUS", "JOB", "STATE", "RENTED", "TIME", "AN HOUR", "COST"],
+        ["BOX", "ACCOUNT", "GPUS", "JOB", "STATE", "RENTED", "TIME", "AN HOUR", "COST"],
         (
             [
-                *(row.name, row.provider, row.gpus, row.job, row.state),
+                *(row.name, row.account, row.gpus, row.job, row.state),
                 time.strftime("%b %d %H:%M", time.localtime(row.created)),
-                *(show_seconds(row.seconds), show_dollars(row.rate), show_dollars(row.cost)),
+                *(show_seconds(row.seconds), show_dollars(row.rate)),
+                show_dollars(row.cost) + " (estimate)" * row.is_estimate,
             ]
             for row in rows
         ),
@@ -159,6 +163,8 @@ def kill_all(
     if as_json:
         output.print_json(result)
     say(f"boxes deleted: {len(result.deleted)}. Not confirmed: {len(result.left)}.")
-    for problem in result.problems():
+    if result.cancelled:
+        say(f"cancelled before they had a box: {', '.join(result.cancelled)}.")
+    for problem in (problems := [*result.problems(), *result.losses()]):
         warn(problem)
-    raise typer.Exit(bool(result.problems()))
+    raise typer.Exit(bool(problems))

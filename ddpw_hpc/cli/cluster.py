@@ -10,7 +10,6 @@ from ..control.admin import doctor as checkup
 from ..control.config.settings import Config
 from ..control.monitor import logs
 from ..spec.errors import DdpwError
-from ..spec.jobspec import JobSpec
 from ..spec.kinds import kind_of
 from ..spec.messages import say
 from ..spec.platform import Platform, given_fields
@@ -19,7 +18,7 @@ from ..spec.units import GIB, show_bytes, show_seconds
 from . import output
 from .flags import with_platform
 from .output import AsJson
-from .run import AsModule, Words, on_slurm
+from .run import AsModule, Words, on_slurm, spec_of
 
 
 def cluster(
@@ -95,7 +94,8 @@ def plan(
     """
     from ..control.submit import dry_run
 
-    rows = dry_run.plan(JobSpec(on_slurm(platform), "command", command=tuple(words or ["plan"])))
+    spec = spec_of(on_slurm(platform), words or ["plan"], module and bool(words))
+    rows = dry_run.plan(spec, has_task=bool(words))
     if as_json:
         output.print_json(rows)
     elif len({row["target"] for row in rows}) == 1 and rows[0]["partition"]:

@@ -1,24 +1,17 @@
-"""The commands for machines behind SSH: `join`, `targets`, `leave`, `env` and `fetch`."""
+"""The commands for machines behind SSH: `join`, `targets`, `leave` and `env`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..control.config.settings import Config
-from ..control.monitor import downloads
-from ..control.monitor.results import attempt_of
-from ..control.monitor.status import status
 from ..spec import checks
 from ..spec.errors import PlatformError
 from ..spec.kinds import CONFIGURABLE
-from ..spec.messages import plural, say, warn
+from ..spec.messages import say
 from ..spec.site import SLURM
-from ..store import mirror
-from ..store.changes import CHECKPOINTS, LOGS, OUTPUTS, RESULTS
-from ..store.home import Home
 from . import output
-from .output import AsJson, Key
+from .output import AsJson
 
 environments = typer.Typer(
     help="Build the project's environment on a target.", no_args_is_help=True
@@ -70,10 +63,11 @@ def join(
 
 
 def targets(as_json: AsJson = False) -> None:
-    """List the targets, with what is free on each."""
+    """List the targets, with what is free on each, and the accounts with providers."""
     from ..control.admin import ssh_targets
+    from ..control.cloud import accounts
 
-    rows = ssh_targets.listing(Config.load())
+    rows = ssh_targets.listing(configured := Config.load()) + accounts.listing(configured)
     if as_json:
         output.print_json(rows)
         return
@@ -107,40 +101,3 @@ def sync(
 
     python = env_sync.sync(Config.load(), target)
     output.print_json({"interpreter": python}) if as_json else print(python)
-
-
-def fetch(
-    key: Key,
-    folder: Annotated[
-        Path | None,
-        typer.Argument(metavar="FOLDER", help="Copy the outputs here as well.", show_default=False),
-    ] = None,
-    checkpoints: Annotated[
-        bool, typer.Option("--checkpoints", help="The checkpoints instead of the outputs.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Bring a job's outputs, results and logs to this machine.
-
-    It prints where the outputs are.
-    """
-    job = Home.default().find(key)
-    if not status(job).end:
-        warn(f"job {job.id} has not ended, so its files may still change.")
-    for kind in [CHECKPOINTS] if checkpoints else [OUTPUTS, RESULTS, LOGS]:
-        downloads.bring(job, kind)
-    if checkpoints:
-        sources = {"": job.checkpoints}
-    elif job.manifest.sweep:
-        from ..control.sweep import Sweep
-        from ..control.trial import stage_of
-
-        stages = {f"trial-{trial.index}": stage_of(trial).output for trial in Sweep(job)}
-        sources = {"": job.path / "output"} | {n: p for n, p in stages.items() if p.exists()}
-    else:
-        sources = {"": attempt_of(job).output}
-    if folder:
-        count = sum(mirror.copy_out(source, folder, under) for under, source in sources.items())
-        say(f"copied {plural(count, 'file')}.")
-    where = folder or (job.path if len(sources) > 1 else sources[""])
-    output.print_json({"id": job.id, "folder": where}) if as_json else print(where)

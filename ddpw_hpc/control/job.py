@@ -127,7 +127,7 @@ class Job(Stored):
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
         """Return the (step, value) pairs from `context().log` by name, across all attempts."""
-        return metrics.of(self._folder, blocks=None)
+        return metrics.of(self._folder, whole=True)
 
     def follow(self, rank: int | None = None) -> None:
         """Print the logs as they grow, until the job ends."""

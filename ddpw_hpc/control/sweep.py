@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ..spec.errors import DdpwError, RemoteError
@@ -19,10 +20,11 @@ from ..store.trials import Trials, read_parameters
 from .job import Stored, remote_error
 from .monitor import downloads, status, sweep_progress, visibility
 from .monitor.patience import left_of, sitting_out
+from .monitor.results import attempt_of
 from .monitor.wait import polls, wait
 from .reports import explanation
 from .submit import relaunch, revisions
-from .trial import Trial, end_of, findings, last_metrics
+from .trial import Trial, end_of, findings, last_metrics, stage_of
 
 
 class Sweep(Stored):
@@ -214,3 +216,14 @@ def _bar(job: JobFolder) -> Iterator[Callable[[], None]]:
 
         yield update
         update(at_once=True)
+
+
+def output_folders(job: JobFolder) -> Iterator[tuple[str, Path]]:
+    """Yield a job's folder of outputs under the name "", and each of its trials' as `trial-I`."""
+    if not job.manifest.sweep:
+        yield "", attempt_of(job).output
+        return
+    yield "", job.path / "output"
+    for trial in Sweep(job):
+        if (folder := stage_of(trial).output).exists():
+            yield f"trial-{trial.index}", folder

@@ -77,7 +77,7 @@ class Trial:
 
     def metrics(self) -> dict[str, list[tuple[float, float]]]:
         """Return the (step, value) pairs from `context().log` by name, across all tries."""
-        return metrics.of(self._job, self._stages, blocks=None)
+        return metrics.of(self._job, self._stages, whole=True)
 
     def result(self, rank: int = 0) -> Any:
         """Return a rank's value, or raise the trial's RemoteError if it did not complete."""

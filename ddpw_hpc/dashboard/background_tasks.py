@@ -98,6 +98,9 @@ class BackgroundTasks:
             task.message, state = work(task), "done"
         except Exception as error:
             task.message, task.job, state = explained(error), None, "failed"
+        for earlier in self._all:  # A later try has shown that its cause is gone.
+            is_mended = state == "done" and earlier.state == "failed"
+            earlier.dismissed |= is_mended and earlier.title == task.title
         self._afterwards()
         task.state = state
         if state == "failed":

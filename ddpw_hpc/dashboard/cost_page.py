@@ -20,11 +20,9 @@ _MOST_DELETED = 50
 def cost(dashboard: Dashboard, _: Given) -> dict[str, Any]:
     """Return the boxes with their costs, and the GPU time held on Slurm.
 
-    It does not wait for a silent box or cluster, so that the figures and the button still appear.
+    It does not wait for a silent cluster, so that the figures and the button still appear.
     """
     hours = None
-    with suppress(NotYet):
-        dashboard.shared.get("reap", _INTERVAL, lambda: abandoned_boxes.reap(dashboard.home))
     with suppress(NotYet):
         hours = dashboard.shared.get("hours", _INTERVAL, dashboard.gpu_hours.rows)
     totals = dashboard.shared.get("totals", INTERVAL, lambda: costs.totals(dashboard.home))
@@ -45,12 +43,14 @@ def kill_all(dashboard: Dashboard, given: Given) -> BackgroundTask:
             warn(str(error))
             credentials = []
         result = abandoned_boxes.kill_all(dashboard.home, credentials, fetch=given.flag("fetch"))
-        lines = [f"Boxes deleted: {len(result.deleted)}.", *result.problems()]
+        lines = [f"Boxes deleted: {len(result.deleted)}.", *result.problems(), *result.losses()]
+        if result.cancelled:
+            lines.append(f"Cancelled before they had a box: {', '.join(result.cancelled)}.")
         if result.others:
             lines.append(
                 f"Left alone, since they were rented elsewhere: {', '.join(result.others)}."
             )
-        if result.problems():
+        if result.problems() or result.lost:
             raise DdpwError("\n".join(lines))
         return "\n".join(lines)
 

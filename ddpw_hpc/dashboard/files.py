@@ -14,8 +14,9 @@ from urllib.parse import quote, unquote
 from starlette.responses import Response, StreamingResponse
 
 from ..control.monitor import downloads, files, log_excerpts
+from ..control.sweep import output_folders
 from ..spec.errors import DdpwError
-from ..store.changes import LOGS
+from ..store.changes import LOGS, OUTPUTS
 from ..store.folder import JobFolder
 from .background_tasks import BackgroundTask
 from .cache import NotYet
@@ -62,16 +63,24 @@ def search(dashboard: Dashboard, given: Given) -> log_excerpts.Search:
         return log_excerpts.search(file, text, given.number("after") or 0)
 
 
+def _rows(job: JobFolder, folder: Path, under: str) -> Iterator[dict[str, Any]]:
+    """Yield a row for each file. `under` is `trial-I` for a trial's files on its sweep's page."""
+    trial = {"trial": int(under.removeprefix("trial-"))} if under else {}
+    for name, status in files.under(job, folder):
+        # The key is quoted, because a file's name need not be UTF-8 and a query must be.
+        names = {"name": os.path.join(under, name), "key": quote(os.fsencode(name))}
+        yield names | {"size": status.st_size, "time": status.st_mtime} | trial
+
+
 def _listing(subject: Subject, attempt: int | None) -> list[dict[str, Any]]:
-    found = []
+    found, job = [], subject.job
     for kind, folder in subject.folders(attempt).items():
-        some = list(itertools.islice(files.under(subject.job, folder), _MOST_LISTED + 1))
-        rows = [
-            # The key is quoted, because a file's name need not be UTF-8 and a query must be.
-            {"name": name, "key": quote(os.fsencode(name)), "size": s.st_size, "time": s.st_mtime}
-            for name, s in some[:_MOST_LISTED]
-        ]
-        found.append({"kind": kind, "folder": folder, "rows": rows, "more": len(some) > len(rows)})
+        has_trials = subject.is_sweep and kind == OUTPUTS
+        sources = output_folders(job) if has_trials else [("", folder)]
+        every = (row for under, source in sources for row in _rows(job, source, under))
+        rows = list(itertools.islice(every, _MOST_LISTED))
+        where, more = job.path if has_trials else folder, next(every, None) is not None
+        found.append({"kind": kind, "folder": where, "rows": rows, "more": more})
     return found
 
 

@@ -11,8 +11,10 @@ from ..control.submit import dry_run, job_request, submission
 from ..machine import processes
 from ..spec.errors import DdpwError, UnschedulableError
 from ..spec.jobspec import JobSpec, Kind
-from ..spec.platform import summary
+from ..spec.platform import Platform, summary
 from ..spec.site import CLOUD, LOCAL, REMOTE, SLURM
+from ..targets.cloud import terms
+from ..targets.cloud.protocol import Offer
 from .background_tasks import BackgroundTask
 from .state import Dashboard, Given
 
@@ -50,8 +52,8 @@ def _spec(dashboard: Dashboard, given: Given) -> JobSpec:
     kind, words = _command(given.text("command"))
     flags: dict[str, Any] = {flag: given.text(flag).strip() or None for flag in SINGLE}
     platform = platform_from(flags | {flag: given.lines(flag) for flag in REPEATED})
-    if kind == "script" and isinstance(platform.source, bool) and not os.path.isfile(words[0]):
-        raise DdpwError(f"There is no script {words[0]} in {os.getcwd()}.")
+    if account := given.text("account_shown"):  # No other may be billed than that of the plan.
+        platform = platform.replace(provisioning=platform.provisioning | {"provider": account})
     platform = platform.replace(detach=True) if given.flag("detach") else platform
     return JobSpec(platform, kind, command=tuple(words), client=dashboard.client)
 
@@ -73,7 +75,19 @@ def plan(dashboard: Dashboard, given: Given) -> dict[str, Any]:
         "is_tied": request.is_tied,
         "price_cap": platform.price_cap,
         "budget": platform.budget,
+        "caveat": _caveat(platform, rows) if is_rented else None,
     }
+
+
+def _caveat(platform: Platform, rows: list[dict[str, Any]]) -> str | None:
+    """Say how a detached job's results come back, or that its box cannot end itself."""
+    if not (chosen := next((row["offer"] for row in rows if row["chosen"]), None)):
+        return None
+    offer = Offer(**chosen)
+    if platform.detach:
+        span = terms.span(platform, 1, offer.price or 0, 0).on(offer)
+        return terms.collection(platform, "ID", span.stop, span.end)
+    return None if offer.ends_itself else f"Beware: {terms.CANNOT_END_ITSELF}"
 
 
 def start(dashboard: Dashboard, given: Given) -> BackgroundTask:

@@ -18,7 +18,7 @@ from ..spec.errors import DdpwError
 from ..spec.messages import say
 from ..spec.platform import Platform
 from ..transport import prompts
-from . import access_link, routes
+from . import access_link, collector, routes
 from .auth import Authentication
 from .state import Dashboard
 
@@ -85,6 +85,7 @@ def serve(client: Client, port: int = 0, *, browse: bool | None = None) -> None:
     link = f"http://127.0.0.1:{port}/{token}/"
     browse = access_link.has_desktop() if browse is None else browse
     thread.start()
+    collector.start(dashboard.home)
     try:
         with access_link.handed_over(dashboard.home, port, link, browse=browse):
             while thread.is_alive():

@@ -63,7 +63,7 @@ class Subject:
         )
 
     def folders(self, number: int | None) -> dict[str, Path]:
-        """Return the folders of the outputs and, except for a trial, of the checkpoints."""
+        """Return the folders of the outputs and of the checkpoints."""
         outputs = self.job.path / "output" if self.is_sweep else self.stage(number).output
-        shared = {"checkpoints": self.job.checkpoints} if self.trial is None else {}
-        return {"outputs": outputs} | shared
+        own = "" if self.trial is None else str(self.trial)
+        return {"outputs": outputs, "checkpoints": self.job.checkpoints / own}

@@ -8,9 +8,11 @@ from typing import Any
 
 from ..control.admin import ssh_targets
 from ..control.cloud import accounts
+from ..control.placement import target_probes
 from ..machine import gpu_matching
 from ..spec.credential import OPTIONS
 from ..spec.errors import PlatformError
+from ..spec.platform import Platform
 from ..targets.probe import Node, Probe
 from .state import Dashboard, Given
 
@@ -53,6 +55,14 @@ def targets(dashboard: Dashboard, _: Given) -> list[dict[str, Any]]:
     )
 
 
+def reconnect(dashboard: Dashboard, given: Given) -> None:
+    """Let the next look at a target log in again, without the usual wait after a failed login."""
+    platform, site = dashboard.config().apply(Platform(target=given.text("name")))
+    if session := target_probes.session_for(platform, site):
+        session.close()
+    dashboard.shared.expire()
+
+
 def providers(dashboard: Dashboard, _: Given) -> dict[str, Any]:
     """Return the options that each provider takes, and the credentials that are connected."""
     connected = dashboard.config().credentials.values()
@@ -60,6 +70,7 @@ def providers(dashboard: Dashboard, _: Given) -> dict[str, Any]:
         "options": {provider: list(options) for provider, options in OPTIONS.items()},
         "connected": [
             {"name": one.name, "provider": one.provider, "secret_ref": one.secret_ref}
+            | {"error": accounts.key_problem(one)}
             for one in connected
         ],
     }
@@ -72,4 +83,7 @@ def connect(dashboard: Dashboard, given: Given) -> dict[str, str]:
         raise PlatformError("Each line of the options is KEY=VALUE.")
     options = {key.strip(): value.strip() for key, _, value in lines}
     provider, name, reference = (given.text(k).strip() for k in ("provider", "name", "secret_ref"))
-    return {"name": accounts.connect(dashboard.config(), provider, name, reference, options)}
+    configured, replace = dashboard.config(), given.flag("replace")
+    return {
+        "name": accounts.connect(configured, provider, name, reference, options, replace=replace)
+    }

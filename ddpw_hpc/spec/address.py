@@ -24,3 +24,7 @@ class Address:
     If this is set, the user's SSH configuration, agent and known hosts play no part.
     """
     proxy_command: str | None = None
+    shared_in: str | None = None
+    """The folder through which all processes share one OpenSSH connection, if they have to."""
+    environment_file: str | None = None
+    """A shell file under the host's home folder, which is read before anything of ours starts."""

@@ -81,6 +81,10 @@ def _amount(field: str, value: Any, parse: Callable[[str], float], wanted: str) 
     return int(amount) if amount.is_integer() else amount
 
 
+def number(field: str, value: Any) -> float:
+    return _amount(field, value, float, "a number, 0 or more")
+
+
 def memory(field: str, value: Any) -> float:
     """Return an amount of memory in GiB, given as a number or as text such as `64G`."""
     return _amount(field, value, parse_gib, "a number of GiB, or a size such as '64G' or '512M'")

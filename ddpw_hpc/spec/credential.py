@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from . import checks, spellings
@@ -19,7 +20,13 @@ _OVER_HTTP = _COMMON | {"base_url": checks.url}
 _LOGIN: dict[str, checks.Check] = {"ssh_user": checks.line}
 OPTIONS: dict[str, dict[str, checks.Check]] = {
     "runpod": _OVER_HTTP | {"cloud": checks.one_of("secure", "community", "any")},
-    "vastai": _OVER_HTTP | _LOGIN | {"verified": checks.flag, "python": checks.line},
+    "vastai": _OVER_HTTP
+    | _LOGIN
+    | {"verified": checks.flag, "python": checks.line}
+    | dict.fromkeys(
+        ("min_reliability", "min_download_mbit", "min_upload_mbit", "min_disk_mb", "min_cuda"),
+        checks.number,
+    ),
     "gcp": _OVER_HTTP
     | _LOGIN
     | {
@@ -31,7 +38,13 @@ OPTIONS: dict[str, dict[str, checks.Check]] = {
         "subnetwork": checks.line,
         "ssh_port": checks.whole(1, 65535),
     },
-    "colab": _COMMON | _LOGIN | {"auth": checks.one_of("oauth2", "adc"), "command": checks.path},
+    "colab": _COMMON
+    | _LOGIN
+    | {
+        "auth": checks.one_of("oauth2", "adc"),
+        "command": checks.path,
+        "runtime_limit": checks.duration(1),
+    },
 }
 PROVIDERS = tuple(OPTIONS)
 _NEED_A_KEY = ("runpod", "vastai")
@@ -52,6 +65,16 @@ class Credential:
         if scheme != "file" or where.startswith("~"):
             return self
         return dataclasses.replace(self, secret_ref=f"file://{os.path.abspath(where)}")
+
+    @property
+    def title(self) -> str:
+        """The provider and the account, for a message about what is billed."""
+        return self.provider + f" (the account {self.name})" * (self.name != self.provider)
+
+    @property
+    def key_file(self) -> Path | None:
+        scheme, _, where = (self.secret_ref or "").partition("://")
+        return Path(os.path.expanduser(where)).resolve() if scheme == "file" else None
 
     @property
     def poll_interval(self) -> float:

@@ -34,7 +34,9 @@ class Provisioning:
     heartbeat_timeout: float = _option(checks.duration(1), 600)
     """The seconds without a sign of its caller after which a box ends itself."""
     fetch_timeout: float = _option(checks.duration(1), 300)
-    """The seconds to keep trying to fetch a job's files before its box is deleted anyway."""
+    """The seconds to keep trying a fetch that makes no progress, before the box is deleted."""
+    boot_tries: int = _option(checks.whole(1), 3)
+    """How many boxes may fail to start before the job gives up."""
 
 
 def check(field: str, value: Any) -> dict[str, Any]:

@@ -96,3 +96,15 @@ def variables(
         is_shared = options.get("mode") == "shared"
         ours |= {"WANDB__PRIMARY": "false"} if is_shared else {"WANDB_MODE": "disabled"}
     return ours
+
+
+def for_helpers(of_task: Mapping[str, str]) -> dict[str, str]:
+    """Return the `WANDB_*` variables for a task's helper processes, such as Ray's workers.
+
+    They get the task's settings, but its run only if that is a shared one.
+    """
+    ours = {name: value for name, value in of_task.items() if name.startswith("WANDB_")}
+    if ours.get("WANDB_MODE") == "shared":
+        return ours | {"WANDB__PRIMARY": "false"}
+    of_the_run = ("WANDB_RUN_ID", "WANDB_RESUME", "WANDB_NAME")
+    return {name: value for name, value in ours.items() if name not in of_the_run}

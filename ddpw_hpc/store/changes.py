@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from . import metrics
+from .file_choice import EVERY_FILE, FileChoice
 from .folder import JOURNAL, JobFolder
 from .history import SOFTWARE
 from .outages import patiently
@@ -27,6 +28,8 @@ GROWING = (LOGS, METRICS)
 """The kinds of files that are only appended to."""
 WITHHELD = ".away"
 """The suffix of an empty file that stands in for a large result until it is asked for."""
+SENDING = "sending"
+"""The file in a rented box's job store that is touched while files are being fetched."""
 Known = dict[str, list[int]]
 """The files that a mirror has, by name.
 
@@ -34,6 +37,9 @@ Each has its size and modification time, followed by the bytes received if it is
 """
 Piece = tuple[dict[str, Any], bytes]
 """A header that names a file or a link, and one chunk of the file's content."""
+
+_Found = tuple[os.DirEntry[str], str]
+"""A file, and its name in the mirror."""
 
 _CHUNK = 1 << 18
 _SMALL_RESULT = 1 << 16
@@ -53,17 +59,39 @@ def kind_of(name: str) -> str:
     return LOGS if name.endswith(".log") else RESULTS if name.endswith(".pkl") else RECORDS
 
 
+def _is_chosen(name: str, choice: FileChoice) -> bool:
+    """Whether a file in a job's folder is to be sent. Only a task's own files can be left out."""
+    parts, kind = name.split("/"), kind_of(name)
+    if kind not in (OUTPUTS, CHECKPOINTS):
+        return True
+    inside = "/".join(parts[parts.index("output") + 1 if kind == OUTPUTS else 1 :])
+    trial = f"trial-{parts[2].partition('.')[0]}" if parts[0] == "trials" else ""
+    return choice.takes(inside, trial)
+
+
+def _offset(name: str, had: list[int], status: os.stat_result) -> int:
+    """Return how much of a file the mirror can keep, given what it `had` of it."""
+    if kind_of(name) in GROWING:
+        return had[0] if had[0] <= status.st_size else 0
+    return had[2] if len(had) == 3 and had[:2] == [status.st_size, status.st_mtime_ns] else 0
+
+
 class Changes:
     """The source of one mirror's updates. It remembers what was sent, and sends only the rest."""
 
     def __init__(self, job: JobFolder, known: Known) -> None:
         self._job, self._known = job, known
         self._part = job.manifest.part
-        self._finished: dict[frozenset[str], set[str]] = {}
+        self._finished: dict[tuple[frozenset[str], FileChoice], set[str]] = {}
         self._uncached = False
 
     def since(
-        self, launch: int, wanted: frozenset[str], *, uncached: bool = False
+        self,
+        launch: int,
+        wanted: frozenset[str],
+        choice: FileChoice = EVERY_FILE,
+        *,
+        uncached: bool = False,
     ) -> Iterator[Piece]:
         """Yield the pieces that the mirror lacks, for the launches up to number `launch`.
 
@@ -75,12 +103,33 @@ class Changes:
         if uncached:
             self._finished.clear()
             refresh(self._job.path)
+        finished = self._finished.setdefault((wanted, choice), set())
+        for entry, name in self._files(launch, wanted, choice, finished):
+            with suppress(FileNotFoundError):  # It has gone since the listing.
+                yield from self._file(entry, name, wanted)
+
+    def backlog(self, launch: int, wanted: frozenset[str], choice: FileChoice) -> int:
+        """Return how many bytes of the wanted kinds `since` would send."""
+        count = 0
+        for entry, name in self._files(launch, wanted, choice, set()):
+            with suppress(FileNotFoundError):
+                if kind_of(name) in wanted and entry.is_file(follow_symlinks=False):
+                    status, had = entry.stat(), self._known.get(name, [0, -1])
+                    if had != [status.st_size, status.st_mtime_ns]:
+                        count += status.st_size - _offset(name, had, status)
+        return count
+
+    def _files(
+        self, launch: int, wanted: frozenset[str], choice: FileChoice, finished: set[str]
+    ) -> Iterator[_Found]:
+        """Yield the files to compare with the mirror. `finished` keeps the trials that are done."""
         tops = [f"launch-{number}" for number in range(launch + 1)]
         tops += ["trials", *["output"] * (OUTPUTS in wanted)]
         for top in tops + ["checkpoints"] * (CHECKPOINTS in wanted):
-            yield from self._folder(top, wanted)
+            found = self._folder(top, wanted, finished)
+            yield from (one for one in found if choice == EVERY_FILE or _is_chosen(one[1], choice))
 
-    def _folder(self, folder: str, wanted: frozenset[str]) -> Iterator[Piece]:
+    def _folder(self, folder: str, wanted: frozenset[str], finished: set[str]) -> Iterator[_Found]:
         if self._uncached:
             refresh(self._job.path / folder)
         try:
@@ -89,7 +138,6 @@ class Changes:
             return
         is_users = kind_of(folder) in (OUTPUTS, CHECKPOINTS)
         is_bucket = folder.count("/") == 1 and folder.startswith("trials/")
-        finished = self._finished.setdefault(wanted, set())
         if is_bucket:  # A completed trial never changes, and a sweep may have a great many.
             entries = [entry for entry in entries if entry.name.partition(".")[0] not in finished]
         names = [entry.name for entry in entries]
@@ -100,10 +148,9 @@ class Changes:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 if kind_of(name) != OUTPUTS or OUTPUTS in wanted:
-                    yield from self._folder(name, wanted)
+                    yield from self._folder(name, wanted, finished)
             elif shown := self._mirrored(name):
-                with suppress(FileNotFoundError):  # It has gone since the listing.
-                    yield from self._file(entry, shown, wanted)
+                yield entry, shown
         if is_bucket:
             finished.update(n[:-5] for n in names if n.endswith(".json") and n[:-5].isdecimal())
 
@@ -150,10 +197,7 @@ class Changes:
         with patiently(lambda: open(path, "rb"), self._job.path) as file:
             status = os.fstat(file.fileno())
             size, version = status.st_size, [status.st_size, status.st_mtime_ns]
-            if kind_of(name) in GROWING:
-                at = had[0] if had[0] <= size else 0
-            else:
-                at = had[2] if len(had) == 3 and had[:2] == version else 0
+            at = _offset(name, had, status)
             head = {"name": name, "size": size, "time": version[1], "x": status.st_mode & 0o100}
             file.seek(at)
             while (data := file.read(min(_CHUNK, size - at))) or at == size:

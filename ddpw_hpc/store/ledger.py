@@ -53,9 +53,27 @@ class Use:
     stop_at: float | None = None
     """When its job is stopped, to leave time for fetching."""
     ends_at: float | None = None
-    """When the box's time is up."""
+    """When the box's time is up, unless its files are being fetched."""
     why_stop: str = ""
     detached: bool = False
+    limit_at: float | None = None
+    """When the box is deleted even in the middle of a fetch."""
+
+    @property
+    def limit(self) -> float:
+        return self.limit_at or self.ends_at or 0
+
+    def for_next(self, launch: str | None) -> Use:
+        """Return the record for the box's next use, which has the same deadlines."""
+        return Use(launch, time.time(), ends_at=self.ends_at, limit_at=self.limit_at)
+
+
+@dataclass(frozen=True)
+class Twin:
+    """`twin-K.json`: a repeated order has created a second box, which existed until then."""
+
+    id: str
+    until: float
 
 
 @dataclass(frozen=True)
@@ -65,6 +83,8 @@ class Parting:
     why: str
     time: float = field(default_factory=time.time)
     problem: str = ""
+    is_estimate: bool = False
+    """Whether the box was found gone, so that `time` is only the latest at which it has ended."""
 
 
 @dataclass(frozen=True)
@@ -140,9 +160,18 @@ class Lease(Folder):
             return 0
         return max(0.0, (end.time if end else time.time()) - self.intent.created)
 
+    def twins(self) -> list[Twin]:
+        return list(self.by_node("twin", Twin).values())
+
     def cost(self) -> float | None:
-        rate = self.rate()
-        return None if rate is None else rate * self.seconds() / 3600
+        """Return the dollars for the box, and for any twin as if it had come with the order."""
+        rate, extra = self.rate(), sum(twin.until - self.intent.created for twin in self.twins())
+        return None if rate is None else rate * (self.seconds() + extra) / 3600
+
+    def is_estimated(self) -> bool:
+        """Whether the cost is an upper bound, because nobody saw a box begin or end."""
+        end = self.closed()
+        return bool((end and end.is_estimate) or self.twins())
 
 
 @dataclass(frozen=True)
@@ -178,9 +207,9 @@ def leases_of_job(job: JobFolder) -> list[Lease]:
     return list(dict.fromkeys(lease for launch in job.launches() for lease in leases_of(launch)))
 
 
-def assign(lease: Lease, launch: Launch, ends_at: float | None) -> None:
+def assign(lease: Lease, launch: Launch, before: Use) -> None:
     """Record, in both the lease and the launch, that the lease's box is for this launch."""
-    lease.write("use", Use(str(launch.path), time.time(), ends_at=ends_at))
+    lease.write("use", before.for_next(str(launch.path)))
     names = [*(other.name for other in leases_of(launch)), lease.name]
     records.write(launch.path / "leases.json", Rented(names))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,10 +12,12 @@ from pathlib import Path
 from .folder import Attempt, numbered
 from .outages import patiently
 
-Series = list[tuple[float, float]]
-"""Pairs of a step and a value, in order of rising step."""
+Point = tuple[float, float]
+"""A step and a value."""
+Series = list[Point]
+"""Points in order of rising step."""
 SUFFIX = ".metrics"
-_BLOCK = 4096
+_END = 1 << 16
 
 
 def path_of(stage: Path, rank: int) -> Path:
@@ -30,56 +33,58 @@ def encode(step: float, when: float, values: dict[str, float]) -> bytes:
     return json.dumps([step, round(when, 3), values], separators=(",", ":")).encode() + b"\n"
 
 
-def _lines(path: Path, blocks: int | None) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        size = file.seek(0, 2)
-        if blocks is None or size <= 2 * blocks * _BLOCK:
-            file.seek(0)
-            yield from file
-            return
-        for index in range(blocks):
-            if start := (size - _BLOCK) * index // (blocks - 1):
-                file.seek(start)
-                file.readline()
-            else:
-                file.seek(0)
-            yield from file.readlines(_BLOCK)
-        file.seek(max(0, size - 16 * _BLOCK))  # Include the last line, even a long one.
-        yield from file.read().splitlines()[-2:]
+def points_in(lines: Iterable[bytes]) -> Iterator[tuple[str, Point]]:
+    """Yield each name and point in these lines of a metrics file."""
+    for line in lines:
+        try:
+            step, _, values = json.loads(line)
+            yield from [(name, (step + 0, value + 0)) for name, value in values.items()]
+        except (ValueError, TypeError, AttributeError):  # A kill can cut a line short.
+            continue
 
 
-def _read_lines(path: Path, blocks: int | None) -> list[bytes]:
-    try:
-        return patiently(lambda: list(_lines(path, blocks)), path)
-    except OSError:  # A rank may have logged nothing in this attempt.
-        return []
+def paths_by_rank(stages: list[Attempt]) -> list[list[Path]]:
+    """Return the metrics files of each rank that has any, from the lowest rank up."""
+    found: dict[int, list[Path]] = {}
+    for stage in stages:
+        for rank in numbered(stage.names(), "rank", SUFFIX):
+            found.setdefault(rank, []).append(path_of(stage.path, rank))
+    return [found[rank] for rank in sorted(found)]
 
 
-def _of_rank(paths: Iterable[Path], blocks: int | None) -> dict[str, Series]:
+def _lines(path: Path, most: int | None = None) -> list[bytes]:
+    """Return the lines of a file, or of its last `most` bytes."""
+
+    def lines() -> list[bytes]:
+        with open(path, "rb") as file:
+            file.seek(max(file.seek(0, 2) - most, 0) if most else 0)
+            return file.readlines()
+
+    return patiently(lines, path)
+
+
+def read(stages: list[Attempt]) -> dict[str, Series]:
+    """Return each metric's whole series, from the lowest rank that logged it."""
     found: dict[str, Series] = {}
-    for path in paths:
-        for line in _read_lines(path, blocks):
-            with suppress(ValueError, TypeError, AttributeError):  # A kill can cut a line short.
-                step, _, values = json.loads(line)
-                for name, value in values.items():
-                    point, series = (step + 0, value + 0), found.setdefault(name, [])
-                    while series and series[-1][0] >= step:  # The task resumed at this step.
-                        series.pop()
-                    series.append(point)
+    for paths in paths_by_rank(stages):
+        own: dict[str, Series] = {}
+        for name, point in points_in(line for path in paths for line in _lines(path)):
+            series = own.setdefault(name, [])
+            while series and series[-1][0] >= point[0]:  # The task resumed at this step.
+                series.pop()
+            series.append(point)
+        found |= {name: series for name, series in own.items() if name not in found}
     return found
 
 
-def read(stages: list[Attempt], blocks: int | None = None) -> dict[str, Series]:
-    """Return each metric's series, from the lowest rank that logged it.
-
-    With `blocks`, only that many evenly spaced blocks of a long file are read, and its end.
-    """
-    ranks = {rank for stage in stages for rank in numbered(stage.names(), "rank", SUFFIX)}
-    found: dict[str, Series] = {}
-    for rank in sorted(ranks):
-        for name, series in _of_rank((path_of(s.path, rank) for s in stages), blocks).items():
-            found.setdefault(name, series)
-    return found
+def last_step(stages: list[Attempt]) -> float:
+    """Return the highest step that a rank has logged last, or -1. Only files' ends are read."""
+    steps: list[float] = [-1]
+    for paths in paths_by_rank(stages):
+        lines = (line for path in reversed(paths) for line in reversed(_lines(path, _END)))
+        with suppress(OSError):
+            steps += [step for _, (step, _) in itertools.islice(points_in(lines), 1)]
+    return max(steps)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -103,19 +108,11 @@ def _last_in(path: Path) -> dict[str, float]:
 
 
 def last_values(stages: list[Attempt]) -> dict[str, float]:
-    """Return each metric's last value, from the lowest rank that logged it. Nothing is sampled."""
-    by_rank: dict[int, dict[str, float]] = {}
-    for stage in stages:
-        for rank in numbered(stage.names(), "rank", SUFFIX):
-            path = path_of(stage.path, rank)
-            by_rank.setdefault(rank, {}).update(patiently(functools.partial(_last_in, path), path))
+    """Return each metric's last value, from the lowest rank that logged it."""
     found: dict[str, float] = {}
-    for _, values in sorted(by_rank.items()):
-        found |= {name: value for name, value in values.items() if name not in found}
+    for paths in paths_by_rank(stages):
+        own: dict[str, float] = {}
+        for path in paths:
+            own |= patiently(functools.partial(_last_in, path), path)
+        found |= {name: value for name, value in own.items() if name not in found}
     return found
-
-
-def read_usage(stage: Attempt, blocks: int | None = None) -> dict[int, dict[str, Series]]:
-    """Return the series of each node's resource use. A short attempt has none."""
-    nodes = numbered(stage.names(), "usage", SUFFIX)
-    return {node: _of_rank([usage_path(stage.path, node)], blocks) for node in nodes}

@@ -117,18 +117,21 @@ def _replace(job: JobFolder, path: Path, head: dict[str, Any], data: bytes) -> N
         note.unlink(missing_ok=True)
 
 
-def copy_out(source: Path, destination: Path, under: str = "") -> int:
-    """Copy a folder's files into another, and return how many. Links there are not followed."""
-    count = 0
+def files_in(folder: Path) -> Iterator[str]:
+    """Yield the relative name of each file and link under a folder. Links are not followed."""
+    for parent, folders, names in os.walk(folder):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        yield from (str(Path(parent, name).relative_to(folder)) for name in (*names, *links))
+
+
+def copy_out(file: Path, destination: Path, name: str) -> None:
+    """Copy a file or a link to `name` in a folder, so that it appears there whole or not at all."""
     with records.writing(destination):
-        destination.mkdir(parents=True, exist_ok=True)
-        for parent, folders, names in os.walk(source):
-            links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-            for file in (Path(parent, name) for name in (*names, *links)):
-                path = inside(destination, str(under / file.relative_to(source)))
-                path.parent.mkdir(parents=True, exist_ok=True)
-                draft = records.temporary_name(path)
-                shutil.copy2(file, draft, follow_symlinks=False)
-                os.replace(draft, path)
-                count += 1
-    return count
+        path = inside(destination, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = records.temporary_name(path)
+        try:
+            shutil.copy2(file, draft, follow_symlinks=False)
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)

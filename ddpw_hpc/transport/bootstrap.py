@@ -8,6 +8,7 @@ import io
 import shlex
 from pathlib import Path
 
+from ..spec.address import Address
 from ..spec.errors import LoginError, UnreachableError
 from ..store import runtime
 from .pipe import Pipe
@@ -72,7 +73,7 @@ def _archive() -> bytes:
     return buffer.getvalue()
 
 
-def _line(python: str | None) -> bytes:
+def _line(python: str | None, environment_file: str | None) -> bytes:
     """Return the shell line that tries one interpreter after another on our program.
 
     Exit code 2 means that an old Python refused our flags, and 3 that our program refused it.
@@ -80,8 +81,11 @@ def _line(python: str | None) -> bytes:
     own = [] if python is None else [shlex.quote(python.removeprefix("~/"))]
     own = [f'"$HOME"/{own[0]}'] if python and python.startswith("~/") else own
     run = f'"$p" -I -S -c {shlex.quote(f"exec({_PROGRAM!r})")} {_tools()[0]}'
+    file = f'"$HOME"/{shlex.quote(environment_file)}' if environment_file else None
+    prepare = f"[ -r {file} ] && . {file}; " if file else ""
+    pythons = " ".join([*own, *_PYTHONS])
     return (
-        f'for p in {" ".join([*own, *_PYTHONS])}; do command -v "$p" >/dev/null || continue; '
+        f'{prepare}for p in {pythons}; do command -v "$p" >/dev/null || continue; '
         f"{run}; case $? in 2|3|126|127) ;; *) exit;; esac; done; echo {_MARK.decode()}none\n"
     ).encode()
 
@@ -101,12 +105,12 @@ def _next_word(pipe: Pipe, host: str) -> bytes:
     return heard.rpartition(_MARK)[2].partition(b"\n")[0].strip()
 
 
-def start(pipe: Pipe, host: str, python: str | None) -> None:
+def start(pipe: Pipe, address: Address, python: str | None) -> None:
     """Start our server at the far end of a pipe that runs COMMAND.
 
     Our package is sent only if that host lacks this version.
     """
-    line = _line(python)
+    host, line = address.host, _line(python, address.environment_file)
     while (word := _next_word(pipe, host)) != b"ready":
         if word == b"shell":
             pipe.write(line)

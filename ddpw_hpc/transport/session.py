@@ -46,7 +46,7 @@ class Session:
         pipe = None
         try:
             pipe = open_pipe(self.address, bootstrap.COMMAND)
-            bootstrap.start(pipe, self.address.host, self._python)
+            bootstrap.start(pipe, self.address, self._python)
         except BaseException as error:
             if pipe:
                 pipe.close()

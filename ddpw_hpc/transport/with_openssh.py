@@ -58,6 +58,10 @@ def arguments(address: Address, settings: Settings, terminal: bool) -> list[str]
         options.append(f"ProxyCommand={address.proxy_command}")
     if address.port:
         line += ["-p", str(address.port)]
+    if address.shared_in:
+        # The socket's path is relative, because it may have only about 100 characters.
+        line = ["sh", "-c", 'cd "$0" && exec "$@"', address.shared_in, *line]
+        options += ["ControlMaster=auto", "ControlPath=.connection-%L", "ControlPersist=60"]
     options += _guards(settings, terminal)
     return [*line, *(word for option in options for word in ("-o", option)), "--", address.host]
 

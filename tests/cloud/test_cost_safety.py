@@ -1,6 +1,7 @@
 """A fault at each step of renting: no box is left running, and none is rented twice."""
 
 import signal
+import time
 
 import pytest
 
@@ -47,10 +48,61 @@ def test_each_refusal_and_a_box_that_never_boots_are_named(renter):
         cloud.fault("create", fault, None)
         assert cause in renter.ddpw("run", *TRUE, code=2).stderr
         cloud.mend()
-    cloud.fault("create", "never_boots")
+    cloud.fault("create", "denied", None)
+    said = renter.ddpw("run", *TRUE, code=2).stderr
+    assert said.count("renting") == 2 and said.count("what its key is allowed to do") == 1
+    cloud.mend(), cloud.fault("create", "denied"), cloud.fault("create", "never_boots")
     slow = renter.ddpw("run", "--set", "provisioning.timeout=2", *TRUE, code=2)
-    assert "was not ready after" in slow.stderr and not renter.jobs()
+    assert "was not ready after" in slow.stderr and "its key" not in slow.stderr
+    assert not renter.jobs()
     renter.assert_clean(1)
+
+
+@pytest.mark.slow
+def test_a_host_that_does_not_boot_is_replaced_a_few_times(renter):
+    cloud = renter.join("vastai")
+    cloud.has_two_offers_on_one_host = True
+    cloud.fault("create", "never_boots", 4)
+    task = ("--gpus", "1", "--", "true")
+    assert (
+        renter.ddpw("run", "--set", "provisioning.timeout=1", *task, code=2).stderr.count("renting")
+        == 3
+    )
+    asked = [request.path.split("/")[-2] for request in cloud.requests if request.step == "create"]
+    assert asked == ["401", "601", "101"]
+    caller = renter.popen("ddpw", "run", "--target", "vastai", *task)
+    eventually(cloud.running)
+    cloud.latest().state = "offline"
+    assert "reports it as offline" in caller.communicate()[1] and caller.returncode == 0
+    renter.assert_clean(5)
+
+
+@pytest.mark.slow
+def test_a_twin_from_an_order_that_shows_up_late_is_deleted_and_billed(renter):
+    cloud = renter.join("runpod", request_timeout=2)
+    cloud.fault("create", "late")
+    caller = renter.start()
+    twin, own = cloud.boxes.values()
+    twin.is_listed = True
+    eventually(lambda: list(cloud.boxes.values()) == [own])
+    renter.write("gate")
+    assert "a second box" in caller.communicate()[1] and caller.returncode == 0
+    (box,) = renter.cloud("cost")["boxes"]
+    assert box["is_estimate"] and box["cost"] > box["rate"] * (box["seconds"] + 8) / 3600
+    assert not cloud.running()
+
+
+@pytest.mark.slow
+def test_kill_all_ends_a_job_that_is_still_asking_for_offers(renter):
+    cloud = renter.join("runpod")
+    cloud.fault("offers", "hang")
+    caller = renter.popen("ddpw", "run", "--target", "runpod", *TRUE)
+    eventually(lambda: has_step(cloud, "offers"))
+    (job,) = renter.jobs()
+    assert renter.cloud("kill-all")["cancelled"] == [job.name]
+    cloud.resume()
+    assert "was cancelled" in caller.communicate()[1] and caller.returncode
+    renter.assert_clean(0)
 
 
 @pytest.mark.slow
@@ -125,7 +177,13 @@ def test_the_watchdog_ends_a_box_whose_heartbeat_stops(renter, provider):
     assert not has_step(cloud, "self_destruct")
     eventually(lambda: not cloud.running())
     assert has_step(cloud, "self_destruct") and not has_step(cloud, "destroy")
-    assert "Lost on" in renter.ddpw("status", "orphan").stdout
+    (lease,) = renter.home.glob("leases/*")
+    due = (lease / "pulse").stat().st_mtime + 15
+    eventually(lambda: time.time() > due)
+    said = renter.ddpw("status", "orphan").stdout
+    assert "Lost on" in said and "an estimated $" in said
+    (box,) = renter.cloud("cost")["boxes"]
+    assert box["created"] + box["seconds"] == pytest.approx(due, abs=0.01)
     renter.assert_clean(1)
 
 
@@ -144,6 +202,7 @@ def test_a_detached_job_outlives_its_caller_and_its_box_waits_to_be_fetched(rent
     flags = ("--gpus", "1", "--detach", "--time", "10m", "--set", QUICK)
     submitted = renter.ddpw("submit", *flags, *renter.hold)
     assert submitted.stderr.index("its box waits 10 min") < submitted.stderr.index("renting")
+    assert "its box waits 10 min" in renter.ddpw("status", submitted.stdout.strip()).stdout
     renter.submit(*flags, "--set", "idle_timeout=8", "--", "true")
     eventually(lambda: len(cloud.running()) == 1)  # By now, the first has had no beat for longer.
     assert [box["state"] for box in renter.cloud("ls")] == ["detached"]

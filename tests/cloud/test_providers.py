@@ -3,12 +3,9 @@
 import dataclasses
 import fcntl
 import logging
-import os
 import shutil
 import socket
-import subprocess
 import threading
-from contextlib import ExitStack
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -20,13 +17,11 @@ from ddpw_hpc.spec.credential import PROVIDERS, from_table
 from ddpw_hpc.spec.errors import ProviderError
 from ddpw_hpc.targets.cloud.protocol import (
     FAILED,
-    RUNNING,
     STARTING,
     Need,
     NoAnswerError,
     Offer,
     OfferGoneError,
-    Order,
 )
 from ddpw_hpc.targets.cloud.providers import (
     boot,
@@ -36,12 +31,10 @@ from ddpw_hpc.targets.cloud.providers import (
     gcp_shapes,
     gcp_tokens,
     http,
-    provider_for,
 )
 
 from ..sandbox import AWKWARD, eventually
-from .stand_ins import gcp_stock, stand_in
-from .stand_ins.node import new_key
+from .stand_ins import gcp_stock
 
 PRICED = ("runpod", "vastai", "gcp")
 every_provider = pytest.mark.parametrize("provider", PROVIDERS)
@@ -51,61 +44,7 @@ cat > "$HOME/booted" <<'DDPW'
 {AWKWARD}
 DDPW
 setsid flock "$HOME/alive" sh -c ': > "$HOME/locked"; exec sleep 999' >/dev/null 2>&1 &
-""".ljust(2499, "#")
-
-
-class Account:
-    def __init__(self, cloud, folder):
-        self.cloud, self.folder, self.key_file = cloud, folder, folder / "id"
-        self.public_key = new_key(self.key_file)
-        self.api = self.adapter()
-
-    def adapter(self, **options):
-        table = self.cloud.table | {"poll_interval": 0.001} | options
-        credential = from_table("mine", {k: v for k, v in table.items() if v is not None})
-        return provider_for(credential, self.folder / "state 100%")
-
-    def order(self, name="ddpw-one", need=None, **changes):
-        need = need or Need(1, "A100")
-        offer, keys = self.api.offers(need)[0], (self.public_key, str(self.key_file))
-        return dataclasses.replace(Order(name, need, offer, *keys, None, ":", 3600), **changes)
-
-    def rent(self, *arguments, **changes):
-        order = self.order(*arguments, **changes)
-        box_id = self.api.create(order)
-        box = eventually(lambda: (b := self.api.box(box_id, order)).state != STARTING and b)
-        assert box.state == RUNNING
-        return order, box
-
-    def ssh(self, node, command):
-        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes"]
-        options += [f"ProxyCommand={node.proxy_command or 'none'}", "IdentitiesOnly=yes"]
-        login = ["-i", self.key_file, "-p", str(node.port), f"{node.user}@{node.host}"]
-        argv = ["ssh", "-F", os.devnull, *(f"-o{option}" for option in options), *login, command]
-        return subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-
-    def sent(self, step):
-        return [request for request in self.cloud.requests if request.step == step]
-
-    def refusal(self, kind, words, call, *arguments):
-        with pytest.raises(ProviderError, match=words) as raised:
-            call(*arguments)
-        assert type(raised.value) is kind and self.cloud.key not in str(raised.value)
-
-
-@pytest.fixture
-def account(tmp_path, monkeypatch):
-    with ExitStack() as stack:
-
-        def open_one(provider):
-            cloud = stack.enter_context(stand_in(provider, tmp_path))
-            for name, value in cloud.env.items():
-                monkeypatch.setenv(name, value)
-            if "BIN" in cloud.env:
-                monkeypatch.setenv("PATH", cloud.env["BIN"], prepend=os.pathsep)
-            return Account(cloud, tmp_path)
-
-        yield open_one
+""".ljust(1999, "#")
 
 
 def is_alive(home):
@@ -166,7 +105,7 @@ def test_offers_fit_and_are_priced_for_the_whole_box(account, provider):
     mine = account(provider)
 
     def kinds(*need, **more):
-        return [offer.gpu_type for offer in mine.api.offers(Need(*need, **more))]
+        return [offer.gpu_type for offer in mine.api.offers(Need(*need, seconds=86400, **more))]
 
     cheap, dear = mine.api.offers(Need(4, "A100"))
     assert 2 < cheap.price < 2.5 < dear.price < 7 and cheap.id != dear.id and cheap.gpus == 4
@@ -280,14 +219,13 @@ def test_other_requests_are_repeated_and_a_failure_never_passes_for_gone(account
 def test_several_nodes_are_one_box(account, provider):
     mine = account(provider)
     order, box = mine.rent(need=Need(2, "A100", nodes=3))
-    assert order.offer.price == pytest.approx(
-        3 * mine.order(need=Need(2, "A100")).offer.price, 0.01
-    )
+    alone, surcharge = mine.order(need=Need(2, "A100")).offer, 1.5 if provider == "runpod" else 1
+    assert order.offer.price == pytest.approx(3 * surcharge * alone.price, 0.01)
     homes = [mine.ssh(node, "pwd").stdout.strip() for node in box.nodes]
     assert homes == list(map(str, mine.cloud.homes[order.name]))
     assert all(node.private_address.startswith("127.") for node in box.nodes)
     if provider == "runpod":
-        assert box.rate == pytest.approx(3.3) and box.env == {"NCCL_SOCKET_IFNAME": "ens1"}
+        assert box.rate == pytest.approx(4.95) and box.env == {"NCCL_SOCKET_IFNAME": "ens1"}
         assert box.nodes[0].private_address == "127.0.0.1"
     assert [(found.id, found.name) for found in mine.api.boxes()] == [(box.id, order.name)]
     if provider == "gcp":
@@ -360,6 +298,29 @@ def test_runpods_clouds_floors_and_other_images(account):
     gpu = mine.sent("create")[0].body["gpu"]
     assert (gpu["minVcpuCountPerGpu"], gpu["minRamPerGpu"]) == (5, 32)
     assert mine.ssh(box.nodes[0], "echo in").stdout == "in\n"
+
+
+def test_a_slice_of_a_gpu_is_offered_only_to_those_who_name_it(account):
+    mine = account("runpod")
+    whole, part = "RTX PRO 6000 96GB", "PRO 6000 MIG 24GB"
+    for asked, expected in {
+        "RTX PRO 6000": [whole],
+        "rtx-pro-6000-96gb": [whole],
+        "RTX PRO 6000 MIG": [part],
+        "RTX PRO 6000 24GB": [part],
+        "RTX PRO 6000 MIG 1g.24gb": [part],
+    }.items():
+        assert [offer.gpu_type for offer in mine.api.offers(Need(1, asked))] == expected, asked
+    mine.cloud.fault("prices", "denied")
+    assert {offer.price for offer in mine.api.offers(Need(1, nodes=2))} == {None}
+
+
+def test_vastais_hosts_must_be_sound_and_stay_for_the_lease(account):
+    mine, need = account("vastai"), Need(1, "4090", seconds=86400)
+    assert [offer.id for offer in mine.api.offers(need)] == ["401"]
+    lenient = mine.adapter(min_reliability="0.5", min_cuda=11)
+    assert [offer.id for offer in lenient.offers(need)] == ["9000", "9004", "401"]
+    assert mine.api.offers(Need(1, "4090", seconds=3600))[0].longest == 7200
 
 
 def test_vastais_filters_and_search_quota(account):
@@ -437,7 +398,7 @@ def test_colab_keeps_to_its_terms_and_its_gpus(account):
 def test_colab_never_rents_by_accident(account):
     mine = account("colab")
     order, box = mine.rent()
-    assert mine.api.create(order) == box.id and len(mine.sent("exec")) == 1
+    assert mine.api.create(order) == box.id and len(mine.sent("exec")) == 2
     (mine.folder / "state 100%/colab-sessions.json").write_text("{}")
     assert mine.ssh(box.nodes[0], "true").returncode == 255
     assert "Manage sessions" in mine.api.box(box.id, order).detail

@@ -44,14 +44,18 @@ def test_configure_run_logs_and_kill_all(renter):
     assert "ssh-" in (lease / "known_hosts").read_text() and not (lease / "key").exists()
 
 
-@pytest.mark.parametrize("provider", ["vastai", "gcp", "colab"])
-def test_start_waits_and_a_failure_comes_back_from_each_provider(renter, provider):
+@pytest.mark.parametrize("provider", ["runpod", "vastai", "gcp", "colab"])
+def test_a_job_has_its_images_variables_and_its_failure_comes_back(renter, provider):
     renter.join(provider)
     error = renter.python("""
-        def task(): print("on", context().device); raise KeyError("lost")
+        def task():
+            print("on", context().device, os.environ["IMAGE_PYTHON"], os.environ["IMAGE_SAYS"])
+            print("private:", [n for n in os.environ if n.endswith(("API_KEY", "BOOT", "_ADDR"))])
+            raise KeyError("lost")
         if __name__ == "__main__": failure(remote(task, platform=P(gpu_type="A100")).start)
     """)
-    assert error["cause"] == "KeyError('lost')" and "on cuda:0" in renter.last.stdout
+    assert error["cause"] == "KeyError('lost')"
+    assert f"on cuda:0 yes {AWKWARD}\nprivate: ['MASTER_ADDR']" in renter.last.stdout
     renter.assert_clean(1)
 
 
@@ -79,13 +83,15 @@ def test_cloud_takes_the_cheapest_offer_and_only_when_it_is_named(renter):
 
 
 def test_what_cannot_be_safe_is_refused_before_anything_is_rented(renter):
-    cloud = renter.join("runpod")
+    cloud, _ = renter.join("runpod"), renter.join("colab")
     variable = cloud.table["secret_ref"].removeprefix("env://")
     assert "add --detach" in renter.ddpw("submit", "--gpus", "1", "--", "true", code=2).stderr
     errors = renter.python(f"""
         def refused(**options): failure(lambda: run("true", **dict(provider="runpod") | options))
         refused(gpus="A100:4", price_cap=0.5)
         refused(gpus=1, detach=True)
+        refused(gpus=1, nodes=2, detach=True, budget=5)
+        refused(gpus=1, provider="colab", timeout_min="12h")
         refused(gpus=1, secrets=[{variable!r}])
         refused(gpus=1, env=dict(COPY=os.environ[{variable!r}]))
         refused(gpus="Z9000:1")
@@ -99,6 +105,8 @@ def test_what_cannot_be_safe_is_refused_before_anything_is_rented(renter):
     expected = [
         "an hour, above the price_cap of $0.50",
         "needs a time limit or a budget",
+        "it cannot delete itself, so its job cannot be detached",
+        "taken back after 12 h, which leaves time for a limit of 11 h 30 min",
         *["would travel to the box"] * 2,
         "Z9000",
         "ddpw cloud connect vastai",
@@ -112,16 +120,6 @@ def test_what_cannot_be_safe_is_refused_before_anything_is_rented(renter):
         assert text in error["text"] and "k3y" not in error["text"]
     assert not renter.jobs()
     renter.assert_clean(0)
-
-
-def test_connect_saves_only_a_reference_that_works(renter):
-    cloud = renter.join("vastai")
-    (config := renter.home / "config.toml").write_text("# mine\n")
-    connect = ("ddpw", "cloud", "connect", "vastai", "--set", f"base_url={cloud.url}")
-    wrong = renter.run(*connect, "--secret-ref", "env://WRONG", env={"WRONG": "x" * 20}, code=None)
-    assert wrong.returncode and "key" in wrong.stderr and config.read_text() == "# mine\n"
-    renter.run(*connect, "--secret-ref", cloud.table["secret_ref"])
-    assert renter.cloud("offers", "A100") and cloud.key not in config.read_text()
 
 
 @pytest.mark.slow
@@ -157,6 +155,7 @@ def test_several_nodes_stay_inside_one_provider_or_are_refused(renter):
             failure(both.options(target="colab").run)
     """)
     assert [rank[0] for rank in ranks] == [0, 1] and "node" in refusal["reasons"]["colab"]
+    assert "billed until your next cloud command" in renter.last.stderr
     assert ranks[0][1] == ranks[1][1] and ranks[0][2] != ranks[1][2]
     renter.assert_clean(1)
 

@@ -98,7 +98,12 @@ FILES = """
 def test_a_jobs_logs_files_and_charts(here):
     server, secret = Server(here), here.write("../secret.txt", "not the job's")
     here.write("files.py", FILES)
-    for command, complaint in (("", "Say what"), ("a 'b", "quotation"), ("no.py", "no script")):
+    for command, complaint in (
+        ("", "Say what"),
+        ("a 'b", "quotation"),
+        ("no.py", "no script"),
+        ("python no.py", "no script"),
+    ):
         assert complaint in server.post("plan", 400, command=command)["error"]
     assert "n_nodes" in server.post("plan", 400, command="true", nodes="many")["error"]
     assert "machine has 0" in server.post("plan", 400, command="true", gpus="9")["error"]
@@ -126,6 +131,8 @@ def test_a_jobs_logs_files_and_charts(here):
     assert len(parts) > 2
     assert lines == [f"red {AWKWARD}", "100%", *(f"line {n}" for n in range(20000))]
     assert server.get(f"{route}/log", after=parts[1]["start"])["lines"][0] == parts[1]["lines"][0]
+    for wanted, count in {"Red a B": 1, "31m": 0, "10%": 0}.items():
+        assert len(server.get(f"{route}/log/search", q=wanted)["matches"]) == count, wanted
     first = server.get(f"{route}/log/search", q="LINE 199")
     assert [line for _, line in first["matches"]] == [x for x in lines if "line 199" in x]
     first = server.get(f"{route}/log/search", q="line")

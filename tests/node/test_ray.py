@@ -69,7 +69,8 @@ def version():
     return library.VERSION
 def look():
     world = {"RANK", "LOCAL_RANK", "SLURM_NTASKS"} & os.environ.keys()
-    return [os.uname().nodename, version(), [*world], ray.util.get_node_ip_address(), ray_folder()]
+    place = [os.uname().nodename, version(), [*world], ray.util.get_node_ip_address(), ray_folder()]
+    return [*place, {n[6:]: value for n, value in os.environ.items() if n.startswith("WANDB_")}]
 def task(*, global_rank, group):
     import ray_tasks
     token, seen = os.environ["RAY_AUTH_TOKEN"], on_each_node(look)
@@ -87,6 +88,7 @@ if __name__ == "__main__":
     platform = P(
         engine="ray", n_nodes=2, n_cpus_per_node=1, n_gpus_per_node=2, device="cpu",
         mem_per_node=4, setup=["until [ -e edited ]; do sleep 0.05; done", "env", "set -x"],
+        tracking=dict(project="p", mode="offline"),
     )
     out(Wrapper(platform).submit(task).id)
 """
@@ -100,6 +102,8 @@ if __name__ == "__main__":
         ["n1", "submitted", [], "10.77.0.11"],
         ["n2", "submitted", [], "10.77.0.12"],
     ]
+    assert all(node[5].pop("DIR").endswith("output") for node in seen)
+    assert [node[5] for node in seen] == [{"PROJECT": "p", "MODE": "offline"}] * 2
     folders = [Path(node[4]) for node in seen]
     assert [folder.stat().st_mode & 0o777 for folder in folders] == [0o700] * 2
     assert len(token) == 64 and "authentication" in refusal.lower()

@@ -3,6 +3,7 @@
 import pytest
 
 from ddpw_hpc import Platform, PlatformError
+from ddpw_hpc.spec import tracking
 
 from ..laptop import TORCH_PYTHON
 
@@ -81,3 +82,26 @@ def test_offline_runs_come_back_with_the_outputs_and_status_says_how_to_sync(lap
     laptop.shadow("wandb", 'shift; for run in "$@"; do ls "$run"; done')
     synced = laptop.run("sh", "-c", status["tracking"]["sync"])
     assert f"run-{status['id']}.wandb" in synced.stdout.split()
+
+
+@pytest.mark.torch
+def test_wandbs_own_settings_understand_the_variables_of_ranks_and_of_helpers():
+    import wandb
+
+    def read(variables):
+        (settings := wandb.Settings()).update_from_env_vars(variables)
+        names = ("project", "entity", "run_group", "run_tags", "base_url", "mode", "x_primary")
+        return [getattr(settings, name) for name in (*names, "run_id", "resume")]
+
+    options = {"project": "p", "entity": "lab", "tags": ["a", "b"], "base_url": "https://w.invalid"}
+    common = ["p", "lab", "job", ("a", "b"), "https://w.invalid"]
+    for mode, other_rank, helper in (
+        ("offline", ["disabled", True, "jobt3", "allow"], ["offline", True, None, None]),
+        ("shared", ["shared", False, "jobt3", "allow"], ["shared", False, "jobt3", "allow"]),
+    ):
+        first, second = (
+            tracking.variables(options | {"mode": mode}, "job", "name", rank, 3) for rank in (0, 1)
+        )
+        assert read(first) == [*common, mode, True, "jobt3", "allow"]
+        assert read(second) == common + other_rank
+        assert read(tracking.for_helpers(first)) == common + helper

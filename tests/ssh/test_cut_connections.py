@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 
@@ -103,9 +104,33 @@ def test_a_broken_fetch_resumes(laptop):
     assert not list(laptop.root.rglob("model.pt"))
     (laptop.shared / "down").unlink()
     traffic(laptop)
-    laptop.ddpw("fetch", job, "got")
+    assert re.search(r"outputs: 100% of [123][.\d]* MiB", laptop.ddpw("fetch", job, "got").stderr)
     assert (laptop.dir / "got/model.pt").read_bytes() == content
     assert traffic(laptop)[0][1] < 4_000_000
+
+
+def test_patterns_choose_what_travels_and_the_rest_can_come_later(laptop):
+    laptop.configure(flaky={}).write(
+        "make.sh",
+        """
+        cd $DDPW_OUTPUT_DIR; mkdir plots; touch plots/a.png plots/b.json scores.json
+        head -c 3000000 /dev/urandom >model.pt
+        """,
+    )
+    laptop.ddpw("sweep", "--name", "both", "--grid", "x=0,1", "--", "bash", "make.sh", "{x}")
+
+    def fetched(folder, *patterns):
+        laptop.ddpw("fetch", "both", folder, *patterns)
+        files = (laptop.dir / folder).rglob("*.*")
+        return sorted(str(path.relative_to(laptop.dir / folder)) for path in files)
+
+    traffic(laptop)
+    chosen = fetched("a", "--include", "*.json", "--include=plots/a.png", "--exclude", "trial-0/")
+    assert chosen == [f"trial-1/{name}" for name in ("plots/a.png", "plots/b.json", "scores.json")]
+    assert traffic(laptop)[0][1] < 1_000_000 and not list(laptop.home.rglob("model.pt"))
+    assert "no file" in laptop.ddpw("fetch", "both", "--include", "*.jsno").stderr
+    assert "use --exclude" in laptop.ddpw("fetch", "both", "--include", "!a", code=2).stderr
+    assert len(fetched("b")) == 8
 
 
 def test_one_connection_serves_many_jobs_and_one_look_covers_them(laptop):

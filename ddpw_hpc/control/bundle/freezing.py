@@ -36,6 +36,7 @@ def select(draft: Draft, spec: JobSpec, home: Home, *, away: bool) -> tree.Tree 
         return None
     references = (ref[7:] for ref in platform.secrets.values() if ref.startswith("file://"))
     avoid = [home.path, Home.default().path, *(Path(r).expanduser().resolve() for r in references)]
+    avoid += draft.keys
     use: selection.Use = "away" if away else "copy" if given else "view"
     is_optional = use == "view" and spec.kind == "command" and not draft.code.scripts
     sent = (

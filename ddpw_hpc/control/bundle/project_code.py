@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...node.common.project_imports import is_installed
@@ -20,7 +21,7 @@ from ...store import tree
 from ...store.folder import RUNTIME_ENTRY
 from ...store.pickles import MAIN_NAMES
 from ...store.schema import Code
-from . import import_scan
+from . import import_scan, script_operand
 from .pickler import TaskPickler
 from .used_globals import project_module
 
@@ -42,6 +43,8 @@ class Draft:
     reads_dotenv: bool
     outside: frozenset[str] = frozenset()
     """The modules that the task may import and that are not the project's."""
+    keys: Sequence[Path] = ()
+    """The files with the keys of the user's credentials, which no snapshot may hold."""
 
 
 def _added_paths() -> list[str]:
@@ -100,10 +103,7 @@ def for_command(spec: JobSpec, *, away: bool) -> Draft:
     if spec.kind == "script":
         file = _look_up(spec, name)
         if not file.is_file():
-            hint = did_you_mean(file.name, (path.name for path in file.parent.glob("*.py")))
-            raise DdpwError(
-                f"There is no script {name}.{hint or ' For a program, put -- before it.'}"
-            )
+            raise _no_script(name, file, " For a program, put -- before it.")
         code = Code(sys_path=[str(file.parent), *inherited], main_file=str(file))
         found = import_scan.scan(code.sys_path, script=("__main__", file), as_main=True)
         return _complete(code, spec, found, file.parent)
@@ -113,6 +113,25 @@ def for_command(spec: JobSpec, *, away: bool) -> Draft:
     if not own and same_python and not importlib.util.find_spec(name.partition(".")[0] or "?"):
         raise DdpwError(f"There is no module {name!r} in {code.sys_path[0]} or in this Python.")
     return _complete(code, spec, found, own.parent if own else Path.cwd())
+
+
+def _no_script(name: str, file: Path, advice: str) -> DdpwError:
+    hint = did_you_mean(file.name, (path.name for path in file.parent.glob(f"*{file.suffix}")))
+    return DdpwError(f"There is no script {name}.{hint or advice}")
+
+
+def _check_script(spec: JobSpec, away: bool) -> None:
+    """Refuse a command if the script that it gives to an interpreter is certain to be missing."""
+    name, platform = script_operand.find(spec.command), spec.platform
+    if not name or "{" in name or (file := _look_up(spec, name)).exists() or shutil.which(name):
+        return
+    options = " ".join(platform.slurm_additional_parameters)
+    is_moved = platform.template or "container" in options or "chdir" in options
+    may_be_made = platform.setup or platform.after
+    is_ours = platform.target == LOCAL and not platform.interpreter
+    is_theirs = not is_ours if os.path.isabs(name) else away and platform.source is False
+    if not (is_moved or may_be_made or is_theirs):
+        raise _no_script(name, file, f" It was looked for as {file}.")
 
 
 def _scan_module(name: str, search_path: list[str]) -> tuple[Path | None, import_scan.Findings]:
@@ -127,6 +146,7 @@ def _scan_module(name: str, search_path: list[str]) -> tuple[Path | None, import
 
 def _for_program(spec: JobSpec, inherited: list[str], away: bool) -> Draft:
     scripts, words = _named_scripts(spec, away), spec.command
+    _check_script(spec, away)
     script = next(iter(scripts.values()), None)
     anchor, found = script and script.parent, import_scan.Findings()
     is_interpreted = bool(_INTERPRETER.fullmatch(os.path.basename(words[0])))

@@ -17,6 +17,7 @@ from ...spec.platform import Platform
 from ...spec.site import BUILT_IN, CLOUD
 from ...store import snapshots
 from ...store.folder import JobFolder
+from ...targets.probe import Probe
 from ..bundle.secret_check import holds_text
 from ..config import settings
 from ..config.files import ConfigFile, home_file, with_table
@@ -62,8 +63,14 @@ def connect(
     name: str | None,
     reference: str | None,
     extra: dict[str, str],
+    *,
+    replace: bool = False,
 ) -> str:
-    """Save a credential and return its name, once listing its boxes shows that the key works."""
+    """Save a credential and return its name, once listing its boxes shows that the key works.
+
+    A credential of that name keeps its other options. It becomes another account only with
+    `replace`, and then loses them.
+    """
     from ...targets.cloud import market
 
     name = name or provider.lower()
@@ -72,22 +79,56 @@ def connect(
     file = ConfigFile.read(home_file(configured.home))
     table = {"provider": provider} | ({"secret_ref": reference} if reference else {}) | extra
     before = file.data().get("credentials", {}).get(name, {})
-    account = credential.from_table(name, before | table).anchored()
+    old = configured.credentials.get(name)
+    is_fresh = replace or (old and old.provider != provider.lower())
+    account = credential.from_table(name, table if is_fresh else before | table).anchored()
+    if old and not replace and _payer(old) != _payer(account):
+        raise PlatformError(
+            f"The credential {name!r} is another account already ({old.provider}, "
+            f"{old.secret_ref or 'its default login'}). Give this one another name, or replace "
+            "that with --replace."
+        )
     market.provider_of(account, configured.home).boxes()
     table |= {"secret_ref": account.secret_ref} if account.secret_ref else {}
-    file.save(with_table(file, "credentials", name, table))
+    file.save(with_table(file, "credentials", name, table, replace=replace))
     return name
+
+
+def _payer(account: Credential) -> tuple[object, ...]:
+    return account.provider, account.key_file or account.secret_ref, account.options.get("project")
+
+
+def key_problem(account: Credential) -> str | None:
+    """Return why an account's key cannot be found, or None. The provider is not asked."""
+    try:
+        secrets.resolve({account.name: account.secret_ref} if account.secret_ref else {}, ".")
+    except PlatformError as error:
+        return str(error)
+    return None
+
+
+def listing(configured: Config) -> list[dict[str, Any]]:
+    """Return a row for each credential, like those that `ssh_targets.listing` has for targets."""
+    rows = []
+    for one in configured.credentials.values():
+        error = key_problem(one)
+        found = f"for rent; {'its key is found' if one.secret_ref else 'it uses its own login'}"
+        row = {"name": one.name, "kind": CLOUD, "host": one.provider, "labels": {}, "error": error}
+        probe = Probe(CLOUD, error=error).to_json()
+        rows.append(row | {"free": None if error else found, "probe": probe})
+    return rows
 
 
 def credentials_for(configured: Config, name: str, narrowed: str | None = None) -> list[Credential]:
     """Return the credentials that match a target's name and, if given, the provider `narrowed`.
 
-    If there is none, raise an error that says how to add one.
+    A credential's own name selects it alone, even if it is also that of a provider. If there is
+    none, raise an error that says how to add one.
     """
     names = {name, narrowed or CLOUD} - {CLOUD}
     found = [one for one in configured.credentials.values() if names <= {one.name, one.provider}]
     if found:
-        return found
+        return [one for one in found if one.name in names] or found
     if len(names) > 1:
         raise PlatformError(f"target={name!r} contradicts provisioning's provider {narrowed!r}.")
     wanted = next(iter(names), "runpod")
@@ -122,7 +163,7 @@ def keep_keys_home(job: JobFolder, platform: Platform, credentials: Iterable[Cre
 
 
 def _in_project(job: JobFolder, one: Credential) -> bool:
-    scheme, _, where = (one.secret_ref or "").partition("://")
-    code, path = job.manifest.code, Path(os.path.expanduser(where)).resolve()
-    listing = snapshots.listing_of(Path(code.snapshot)) if code.snapshot else None
-    return scheme == "file" and bool(listing and os.path.relpath(path, code.root) in listing[0])
+    """Whether a snapshot has a credential's key, as one that is older than the credential may."""
+    code, path = job.manifest.code, one.key_file
+    listing = snapshots.listing_of(Path(code.snapshot)) if code.snapshot and path else None
+    return bool(path and listing and os.path.relpath(path, code.root) in listing[0])

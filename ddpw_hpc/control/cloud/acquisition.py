@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from contextlib import suppress
 
 from ...spec.errors import DdpwError, ProviderError, UnschedulableError
@@ -13,7 +14,14 @@ from ...store.folder import Launch
 from ...store.ledger import Lease
 from ...targets.cloud import boot_wait, market, orders, owned_boxes, terms
 from ...targets.cloud.market import Quote
-from ...targets.cloud.protocol import RUNNING, Box, NoAnswerError, OfferGoneError
+from ...targets.cloud.protocol import (
+    RUNNING,
+    BootError,
+    Box,
+    NoAccessError,
+    NoAnswerError,
+    OfferGoneError,
+)
 from ...targets.cloud.teardown import tear_down
 
 _MOST_REFUSALS = 12
@@ -33,10 +41,11 @@ class Acquisition:
     def __init__(self, launch: Launch, quotes: list[Quote], wanted: int, trials: int) -> None:
         self._launch, self._platform = launch, launch.job.platform
         self._quotes, self._wanted, self._trials = list(quotes), wanted, trials
-        self._timeout = Provisioning(**self._platform.provisioning).timeout
+        options = Provisioning(**self._platform.provisioning)
+        self._timeout, self._boots_left = options.timeout, options.boot_tries
         self._reuse_key = reuse_key(launch)
         self._ordered: dict[Lease, Quote] = {}
-        self._reasons: dict[str, list[str]] = {}
+        self._reasons: dict[str, list[ProviderError]] = {}
         self.ready: dict[Lease, Box] = {}
 
     def run(self) -> None:
@@ -45,34 +54,40 @@ class Acquisition:
         while self._order_more():
             for lease in list(self._ordered):  # They boot side by side.
                 self._boot(lease)
+        reasons = {name: _in_words(errors) for name, errors in self._reasons.items()}
         if not self.ready:
-            reasons = {name: " ".join(dict.fromkeys(said)) for name, said in self._reasons.items()}
             raise UnschedulableError(reasons or {self._platform.target: "nothing is on offer."})
         if len(self.ready) < self._wanted:
-            said = " ".join(dict.fromkeys(text for all in self._reasons.values() for text in all))
+            said = " ".join(reasons.values())
             warn(f"the sweep has {len(self.ready)} of {self._wanted} boxes. {said}")
 
     def rate(self, without: Lease | None = None) -> float:
         """Return the hourly price of all ready and ordered boxes, except `without`."""
         return sum(x.rate() or 0 for x in (*self.ready, *self._ordered) if x != without)
 
-    def spent(self) -> float:
-        """Return the dollars that all of the job's launches have cost so far."""
-        return sum(lease.cost() or 0 for lease in ledger.leases_of_job(self._launch.job))
-
     def span(self, rate: float, boxes: int = 1, boot: float = 0) -> terms.Span:
         """Return how long the job and its boxes may last at `rate`. Raise if no budget is left."""
-        span = terms.span(self._platform, -(-self._trials // boxes), rate, self.spent(), boot)
+        leases = ledger.leases_of_job(self._launch.job)
+        spent = sum(lease.cost() or 0 for lease in leases)
+        span = terms.span(self._platform, -(-self._trials // boxes), rate, spent, boot)
         if span.stop <= 0:
-            raise DdpwError(f"The job's budget of {show_dollars(self._platform.budget)} is spent.")
+            doubt = " That is an estimate, since a box ended unseen. --budget gives a retry more."
+            raise DdpwError(
+                f"The job's budget of {show_dollars(self._platform.budget)} is spent."
+                + doubt * any(lease.is_estimated() for lease in leases)
+            )
         return span
+
+    def _check_is_wanted(self) -> None:
+        if self._launch.end():
+            raise _CancelledError(f"Job {self._launch.job.id} was cancelled.")
 
     def _reuse(self) -> None:
         with owned_boxes.lock:
             for lease in owned_boxes.idle(self._reuse_key)[: self._wanted]:
                 with suppress(ProviderError):
                     if (box := orders.look(lease)) and box.state == RUNNING:
-                        ledger.assign(lease, self._launch, lease.use().ends_at)
+                        ledger.assign(lease, self._launch, lease.use())
                         self.ready[lease] = box
 
     def _order_more(self) -> bool:
@@ -87,16 +102,19 @@ class Acquisition:
 
     def _order(self, quote: Quote) -> None:
         offer, platform = quote.offer, self._platform
-        lifetime = self.span(self.rate() + (offer.price or 0), boot=self._timeout).end
-        lease = orders.new_lease(self._launch, quote, lifetime)
+        self._check_is_wanted()
+        span = self.span(self.rate() + (offer.price or 0), boot=self._timeout).on(offer)
+        lease = orders.new_lease(self._launch, quote, span)
         owned_boxes.take(lease, platform.idle_timeout, self._reuse_key)
         say(
-            f"renting {lease.name} from {quote.credential.provider}: "
+            f"renting {lease.name} from {quote.credential.title}: "
             f"{market.describe(terms.need_of(platform), offer.gpu_type)}, at "
             f"{show_dollars(offer.price)} an hour."
         )
+        if not offer.ends_itself:
+            warn(terms.CANNOT_END_ITSELF)
         try:
-            orders.place_order(lease)
+            orders.place_order(lease, self._check_is_wanted)
         except ProviderError as error:
             self._give_back(lease, quote, error)
         else:
@@ -104,8 +122,7 @@ class Acquisition:
 
     def _boot(self, lease: Lease) -> None:
         def check() -> None:
-            if self._launch.end():
-                raise _CancelledError(f"Job {self._launch.job.id} was cancelled.")
+            self._check_is_wanted()
             self.span(self.rate())
             if why := terms.over_cap(self._platform, lease.rate(), self.rate(without=lease)):
                 quoted = show_dollars(lease.intent.offer["price"])
@@ -114,8 +131,8 @@ class Acquisition:
         try:
             box = boot_wait.boot(lease, self._platform, lease.intent.created + self._timeout, check)
         except ProviderError as error:
-            # Order no more after a failed boot, because each further try would be paid for too.
-            if not isinstance(error, _TooDearError):
+            self._boots_left -= isinstance(error, BootError)
+            if self._boots_left <= 0:  # Each further try may be paid for too.
                 self._quotes.clear()
             self._give_back(lease, self._ordered.pop(lease), error)
         else:
@@ -133,20 +150,28 @@ class Acquisition:
 
     def _refused(self, quote: Quote, error: ProviderError) -> None:
         """Record why a quote failed, and drop it along with any that would fail the same way."""
-        self._reasons.setdefault(quote.credential.name, []).append(str(error))
+        self._reasons.setdefault(quote.credential.name, []).append(error)
         is_general = not isinstance(error, OfferGoneError)  # Such as a bad key or no funds.
-        self._quotes = [
-            other
-            for other in self._quotes
-            if other != quote and not (is_general and other.credential == quote.credential)
-        ]
+        host = quote.offer.host if isinstance(error, BootError) else ""
+
+        def fails_too(other: Quote) -> bool:
+            is_alike = is_general or bool(host and other.offer.host == host)
+            return other == quote or (is_alike and other.credential == quote.credential)
+
+        self._quotes = [other for other in self._quotes if not fails_too(other)]
         if sum(map(len, self._reasons.values())) >= _MOST_REFUSALS:
             self._quotes.clear()
+
+
+def _in_words(errors: list[ProviderError]) -> str:
+    is_shut_out = all(isinstance(error, NoAccessError) for error in errors)
+    hint = " No offer was open to it, so check what its key is allowed to do." * is_shut_out
+    return " ".join(dict.fromkeys(map(str, errors))) + hint
 
 
 def reuse_key(launch: Launch) -> str:
     """Return a key that is equal for launches that may reuse each other's idle boxes."""
     own = launch.job.platform
     limits = (own.price_cap, own.budget, own.idle_timeout)
-    home = ledger.home_of(launch)
-    return repr((home, own.target, terms.need_of(own), own.provisioning, own.interpreter, limits))
+    home, need = ledger.home_of(launch), dataclasses.replace(terms.need_of(own), seconds=0)
+    return repr((home, own.target, need, own.provisioning, own.interpreter, limits))

@@ -14,7 +14,6 @@ from ...spec.messages import say
 from ...spec.platform import Platform, to_json
 from ...spec.provisioning import Provisioning
 from ...spec.site import HOST, Site
-from ...spec.units import show_seconds
 from ...store import ledger
 from ...store.folder import Launch
 from ...store.home import remove
@@ -96,7 +95,8 @@ def _rent(launch: Launch) -> list[Lease]:
     trials, wanted = (plan.count, min(plan.parallelism or 1, plan.count)) if plan else (1, 1)
     boxes = Acquisition(launch, quotes, wanted, trials)
     if platform.detach:
-        _announce(launch, boxes.span((quotes[0].offer.price or 0) * wanted, wanted))
+        span = boxes.span((quotes[0].offer.price or 0) * wanted, wanted).on(quotes[0].offer)
+        say(f"job {job.id} is detached. {terms.collection(platform, job.id, span.stop, span.end)}")
     boxes.run()
     places = [_prepare(place, configured) for place in _places(launch, boxes.ready)]
     span = boxes.span(boxes.rate(), len(boxes.ready))
@@ -104,16 +104,6 @@ def _rent(launch: Launch) -> list[Lease]:
         _arm(lease, span)
     job.settle_in(places)
     return list(boxes.ready)
-
-
-def _announce(launch: Launch, span: terms.Span) -> None:
-    job, wait = launch.job, launch.job.platform.idle_timeout
-    say(
-        f"job {job.id} is detached. Once it ends, its box waits {show_seconds(wait)} "
-        f"(idle_timeout) for `ddpw fetch {job.id}`, and then deletes itself with all that was not "
-        f"fetched. The job is stopped after {show_seconds(span.stop)}, and the box deleted after "
-        f"{show_seconds(span.end)}, at the latest."
-    )
 
 
 def _places(launch: Launch, boxes: dict[Lease, Box]) -> list[Place]:
@@ -161,13 +151,15 @@ def _prepare(place: Place, configured: Config) -> Place:
 def _arm(lease: Lease, span: terms.Span) -> None:
     """Record when the job must stop and the box must end, and tell each node's watchdog."""
     now, use, grant = time.time(), lease.use(), lease.grant()
-    # The box cannot outlast `ends_at`, which the provider was given with the order.
-    span = span.within((use.ends_at or now) - now)
+    # The box cannot outlast the times that its provider was given with the order.
+    span = span.within((use.ends_at or now) - now, use.limit - now)
     stop = now + span.stop
-    lease.write("use", Use(use.launch, now, stop, now + span.end, span.why))
+    lease.write(
+        "use", Use(use.launch, now, stop, now + span.end, span.why, False, now + span.limit)
+    )
     verdict = End("timeout", Failure("lease", span.why, stop), stop)
     for address in grant.addresses if grant else ():
-        watchdog.arm(address, lease.name, span.stop, span.end, verdict)
+        watchdog.arm(address, lease.name, span, verdict)
 
 
 def _detach(lease: Lease, idle_timeout: float) -> None:

@@ -22,13 +22,14 @@ def home_file(home: Home | None = None) -> Path:
     return (home or Home.default()).path / "config.toml"
 
 
-def project_file() -> Path | None:
+def project_file(start: Path | None = None) -> Path | None:
     """Return the nearest `ddpw.toml`, looking no higher than the git work tree's top or `~`."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
+    start = start or Path.cwd()
+    for folder in (start, *start.parents):
         file = folder / PROJECT_FILE
         # Skip a parent folder that anyone can write to, such as /tmp. A stranger could leave a file
         # there, and its setup lines would run as this user.
-        if file.is_file() and (folder == Path.cwd() or not folder.stat().st_mode & 0o002):
+        if file.is_file() and (folder == start or not folder.stat().st_mode & 0o002):
             return file
         if (folder / ".git").exists() or folder == Path.home():
             break
@@ -130,13 +131,20 @@ def save_profile(path: Path, name: str, fields: Mapping[str, Any], *, replace: b
     file.save(tomlkit.dumps(document))
 
 
-def with_table(file: ConfigFile, section: str, name: str, fields: Mapping[str, Any]) -> str:
-    """Return the file's text with `fields` set in one table, keeping all else and the comments."""
+def with_table(
+    file: ConfigFile, section: str, name: str, fields: Mapping[str, Any], *, replace: bool = False
+) -> str:
+    """Return the file's text with `fields` set in one table, keeping all else and the comments.
+
+    With `replace`, the table's other fields are removed.
+    """
     import tomlkit
 
     document = file.document()
     tables = document.setdefault(section, tomlkit.table(is_super_table=True))
     table = tables.setdefault(name, tomlkit.table())
+    for key in [key for key in table if replace and key not in fields]:
+        del table[key]
     for key, value in fields.items():
         if isinstance(value, dict):
             table[key] = tomlkit.inline_table()

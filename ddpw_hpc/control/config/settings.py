@@ -138,6 +138,8 @@ class Config:
     credentials: dict[str, Credential] = field(default_factory=dict)
     tracking: dict[str, Any] | None = None
     """The `[tracking]` table, which applies to every job."""
+    key_files: list[Path] = field(default_factory=list)
+    """The files that hold the keys of all credentials, even those that `use` leaves out."""
     files: list[Path] = field(default_factory=list)
     sources: list[Path] = field(default_factory=list)
     """The files that were looked for, whether or not they exist."""
@@ -163,6 +165,8 @@ class Config:
         for path in filter(Path.exists, config.sources):
             config._add(ConfigFile.read(path))
         known, use = config.credentials | registry.credentials, registry.use
+        every = (*config.credentials.values(), *registry.credentials.values())
+        config.key_files = [path for one in every if (path := one.key_file)]
         config.credentials = {n: one for n, one in known.items() if use is None or n in use}
         if registry.tracking is not None:
             config._track(registry.tracking)

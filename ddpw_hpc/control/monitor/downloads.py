@@ -7,22 +7,28 @@ from collections.abc import Iterable
 from ...spec.errors import StoreError, UnreachableError
 from ...spec.messages import warn
 from ...store.changes import GROWING, LOGS
+from ...store.file_choice import FileChoice
 from ...store.folder import JobFolder
 
 _warned: set[JobFolder] = set()
 
 
-def bring(job: JobFolder, kind: str, *, again: bool = False) -> bool:
+def bring(
+    job: JobFolder, kind: str, *, again: bool = False, choice: FileChoice | None = None
+) -> bool:
     """Fetch one kind of a job's files, if the job is away, and return whether that worked.
 
     A failure raises an error, except for logs and metrics, which are shown as far as they came.
     `again` is for a file that should have come and has not: nothing is taken to be up to date.
+    With a `choice`, only those outputs or checkpoints come, and the progress is shown.
     """
     if not job.manifest.away:
         return True
     from ...targets.remote import mirrors
+    from ...targets.remote.transfer import Transfer
 
-    error = mirrors.bring(job.current(), kind, again=again)
+    transfer = Transfer(f"the {kind}", choice) if choice else None
+    error = mirrors.bring(job.current(), kind, again=again, transfer=transfer)
     if error and kind not in GROWING:
         hint = " Try again: the transfer goes on where it stopped."
         if isinstance(error, UnreachableError):

@@ -13,7 +13,9 @@ _CHUNK = 1 << 20
 _MOST_SEARCHED = 1 << 28
 _MOST_MATCHES = 200
 _CONTEXT = 200
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_ESCAPE = rb"\x1b\[[0-9;:?]*[A-Za-z]"
+_ESCAPES = re.compile(_ESCAPE)
+_DRAWN_OVER = re.compile(rb"\r[^\n]*?[^\s]")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Search:
 
 
 def _shown(line: bytes) -> str:
-    return as_shown(_ESCAPES.sub("", line.decode(errors="replace")))
+    return as_shown(_ESCAPES.sub(b"", line).decode(errors="replace"))
 
 
 def _read(file: BinaryIO, start: int, count: int) -> bytes:
@@ -78,26 +80,40 @@ def before(file: BinaryIO, end: int | None = None) -> Excerpt:
 
 
 def search(file: BinaryIO, text: str, start: int = 0) -> Search:
-    """Find the lines from `start` on that contain `text`, ignoring the case of ASCII letters.
+    """Find the lines from `start` on that show `text`, ignoring the case of ASCII letters.
 
-    One call reads a limited number of bytes and matches. Continue from the result's `resume`.
+    Colours do not count, and nor does text that a progress bar has drawn over. One call reads a
+    limited number of bytes and matches. Continue from the result's `resume`.
     """
     wanted, size = text.encode(errors="replace").lower(), file.seek(0, 2)
+    letters = (re.escape(bytes([byte])) for byte in wanted)
+    pattern = re.compile(b"%s|(%s)" % (_ESCAPE, (b"(?:%s)*" % _ESCAPE).join(letters)))
     matches: list[tuple[int, str]] = []
     position = start
     while position < min(size, start + _MOST_SEARCHED) and len(matches) < _MOST_MATCHES:
-        data, at = _read(file, position, _CHUNK + len(wanted)).lower(), 0
-        while len(matches) < _MOST_MATCHES and 0 <= (hit := data.find(wanted, at)) < _CHUNK:
-            first, line = _line_at(file, position + hit, len(wanted))
-            matches.append((first, _shown(line)))
-            at = first + len(line) - position
+        data, at = _read(file, position, _CHUNK + len(wanted) + _WINDOW).lower(), 0
+        # The plain search is many times faster than the pattern, and rules most chunks out.
+        is_there = wanted in (_ESCAPES.sub(b"", data) if b"\x1b" in data else data)
+        for hit in pattern.finditer(data) if is_there else ():
+            if len(matches) == _MOST_MATCHES or hit.start() >= _CHUNK:
+                break
+            if hit[1] and hit.start() >= at:
+                first, line, is_seen = _line_at(file, position + hit.start(), len(hit[1]))
+                if is_seen and wanted in _ESCAPES.sub(b"", line).lower():
+                    matches.append((first, _shown(line)))
+                at = first + len(line) - position
         position += at if len(matches) == _MOST_MATCHES else max(at, _CHUNK)
     return Search(matches, position if position < size else None, size)
 
 
-def _line_at(file: BinaryIO, hit: int, length: int) -> tuple[int, bytes]:
-    """Return the offset and bytes of the line around a hit, cut to `_CONTEXT` on either side."""
+def _line_at(file: BinaryIO, hit: int, length: int) -> tuple[int, bytes, bool]:
+    """Return the line around a hit, cut to `_CONTEXT` on either side, after its offset.
+
+    The last value says whether the line stays on the screen.
+    """
     reach = min(hit, _CONTEXT)
     head = re.split(rb"[\r\n]", _read(file, hit - reach, reach))[-1]
-    tail = file.read(length + _CONTEXT)
-    return hit - len(head), head + tail[:length] + re.split(rb"[\r\n]", tail[length:])[0]
+    match, rest = file.read(length), file.read(2 * _CONTEXT)
+    tail = re.split(rb"[\r\n]", rest)[0]
+    is_seen = not _DRAWN_OVER.match(_ESCAPES.sub(b"", rest[len(tail) :]))
+    return hit - len(head), head + match + tail[:_CONTEXT], is_seen

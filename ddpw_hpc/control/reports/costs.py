@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...spec.errors import StoreError
-from ...spec.messages import warn
-from ...spec.units import show_dollars, show_seconds
+from ...spec.messages import plural, warn
+from ...spec.units import show_dollars
 from ...store import ledger
 from ...store.folder import JobFolder
 from ...store.home import Home
 from ...store.ledger import Lease
+from ...targets.cloud import release, terms
+from ...targets.cloud.teardown import bill
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Row:
     rate: float | None
     cost: float | None
     note: str
+    account: str
+    is_estimate: bool
+    """Whether `cost` is an upper bound, because nobody saw the box end or a second one begin."""
+    has_job: bool
+    """Whether the job can still be opened."""
 
 
 @dataclass(frozen=True)
@@ -55,17 +63,23 @@ def row(lease: Lease) -> Row:
     else:
         state, note = "detached" if use.detached else "running" if use.launch else "idle", ""
     launch, count = lease.launch(), intent.need["gpus"] * intent.need["nodes"]
+    job = launch.job.id if launch else intent.job
+    if twins := lease.twins():
+        note += f" The cost includes {plural(len(twins), 'twin')} from a repeated order."
     return Row(
         name=lease.name,
         provider=intent.credential.provider,
-        job=launch.job.id if launch else intent.job,
+        job=job,
         gpus=f"{count} x {intent.offer['gpu_type']}" if count else "none",
         state=state,
         created=intent.created,
         seconds=lease.seconds(),
         rate=lease.rate(),
         cost=lease.cost(),
-        note=note,
+        note=note.strip(),
+        account=intent.credential.name,
+        is_estimate=lease.is_estimated(),
+        has_job=bool(Home(lease.path.parent.parent).job(job).launches()),
     )
 
 
@@ -92,16 +106,21 @@ def totals(home: Home) -> Totals:
     )
 
 
-def of_job(job: JobFolder) -> list[Row]:
-    return [row(lease) for lease in ledger.leases_of_job(job) if lease.grant()]
-
-
 def lines(job: JobFolder) -> Iterator[str]:
-    for box in of_job(job):
+    """Say what each of a job's boxes costs, how its results come back, and what was lost."""
+    leases = [lease for lease in ledger.leases_of_job(job) if lease.grant()]
+    for lease in leases:
+        box = row(lease)
         yield (
-            f"Box {box.name} ({box.provider}, {box.gpus}) is {box.state}: {show_dollars(box.cost)} "
-            f"for {show_seconds(box.seconds)}, at {show_dollars(box.rate)} an hour."
+            f"Box {box.name} ({lease.intent.credential.title}, {box.gpus}) is {box.state}: "
+            f"{bill(lease)}, at {show_dollars(box.rate)} an hour."
         )
-    for place in job.places():
-        if (retired := job.current().retired(place)) and retired.lost:
-            yield f"Lost on {place.target}: {', '.join(retired.lost)}. {retired.why}"
+    uses, now = (lease.use() for lease in leases if not lease.releasing()), time.time()
+    if use := next((use for use in uses if use.detached), None):
+        stop, end = (use.stop_at or now) - now, (use.ends_at or now) - now
+        yield terms.collection(job.platform, job.id, stop, end)
+    yield from losses(job)
+
+
+def losses(job: JobFolder) -> list[str]:
+    return [f"Lost on {place}: {what}" for place, what in release.losses(job.current()).items()]

@@ -32,7 +32,7 @@ def overview_of(job: JobFolder) -> Overview:
     row = summaries.summary(job)
     with suppress(DdpwError):
         # The metrics of a job that has ended are not worth a connection.
-        found = metrics.of(job, blocks=8, fetch=not row.state.is_final)
+        found = metrics.of(job, fetch=not row.state.is_final)
         name = next((name for name in found if "loss" in name), next(iter(found), None))
         line = next(metrics.lines({name: found[name]})).strip() if name else ""
         return Overview(row, _use(job), line)

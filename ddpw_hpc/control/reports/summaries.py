@@ -60,6 +60,10 @@ def _summary(job: JobFolder, report: Report) -> Summary:
     said = " ".join(
         filter(None, [report.detail, allocation_state.line(job, end), *pauses.lines(job, end)])
     )
+    if end and job.kind.rented:
+        from . import costs
+
+        said = " ".join(filter(None, [said, *costs.losses(job)]))
     return Summary(
         id=job.id,
         name=job.manifest.name,

@@ -16,7 +16,8 @@ from ...machine.device_locks import Claim, Slots
 from ...node.supervision import multi_host
 from ...spec.errors import DdpwError, PlatformError, StoreError
 from ...store import mirror, records
-from ...store.changes import Changes, Piece
+from ...store.changes import RECORDS, SENDING, Changes, Piece, kind_of
+from ...store.file_choice import FileChoice
 from ...store.folder import Attempt, JobFolder, Launch, LaunchExistsError
 from ...store.home import Home, erase, remove, set_aside
 from ...store.records import refresh
@@ -127,6 +128,8 @@ class Jobs:
         kinds: list[str],
         known: Any,
         was_there: bool,
+        is_rented: bool,
+        choice: list[list[str]] | None,
     ) -> dict[str, Any] | None:
         folder = _open(job)
         if not _has(folder, launch):
@@ -148,8 +151,16 @@ class Jobs:
         if known is not None:
             self._changes[job["name"]] = Changes(folder, known)
         uncached = again or bool(end and visibility.lag(folder, end))
-        pieces = self._changes[job["name"]].since(launch, frozenset(kinds), uncached=uncached)
+        changes, wanted = self._changes[job["name"]], frozenset(kinds)
+        chosen = FileChoice(*map(tuple, choice or ()))
+        if choice is not None:  # The caller shows this transfer's progress.
+            with suppress(OSError):
+                self._emit({"job": index, "backlog": changes.backlog(launch, wanted, chosen)}, b"")
+        pieces = changes.since(launch, wanted, chosen, uncached=uncached)
         for head, data in _readable(folder, pieces):
+            if is_rented and kind_of(head["name"]) != RECORDS:
+                with suppress(OSError):  # This holds the watchdog back.
+                    (folder.path.parent.parent / SENDING).touch()
             self._emit(head | {"job": index}, data)
         return dataclasses.asdict(report) | {"settled": bool(settled)}
 

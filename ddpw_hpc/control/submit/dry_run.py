@@ -50,12 +50,27 @@ def files(spec: JobSpec) -> list[tuple[str, str, str]]:
     request = _request(spec)
     spec, away = request.spec, request.places is not None or request.kind.rented
     draft = project_code.for_command(spec, away=away)
+    draft = dataclasses.replace(draft, keys=request.configured.key_files)
     selected = freezing.select(draft, spec, request.store, away=away)
     return freezing.rows(selected, away=away) if selected else []
 
 
-def plan(spec: JobSpec) -> list[dict[str, Any]]:
-    """Return a row for each partition of a cluster that fits, and one for each other target."""
+def plan(spec: JobSpec, *, has_task: bool = True) -> list[dict[str, Any]]:
+    """Return a row for each partition of a cluster that fits, and one for each other target.
+
+    Like a submission, it raises if the script, the module or the program is missing.
+    """
+    rows = _rows(spec)
+    chosen = next((row["target"] for row in rows if row["fits"] and row["chosen"]), None)
+    if has_task and chosen:
+        own = dataclasses.replace(spec, platform=spec.platform.replace(target=chosen))
+        request = job_request.resolve(own)
+        away = request.places is not None or request.kind.rented
+        project_code.for_command(request.spec, away=away)
+    return rows
+
+
+def _rows(spec: JobSpec) -> list[dict[str, Any]]:
     configured, platform = Config.load(spec.client), spec.platform
     if not survey.has_choice(platform) and platform.target in configured.names():
         request = job_request.resolve(spec)
@@ -91,15 +106,17 @@ def _offers(configured: Config, platform: Platform, placement: Placement) -> lis
         for quote in quotes:
             offer, own = quote.offer, quote.credential.name
             what = market.describe(terms.need_of(platform), offer.gpu_type)
-            note, first = f"{what}, at {show_dollars(offer.price)} an hour", quote is quotes[0]
+            note = f"{what}, at {show_dollars(offer.price)} an hour from {quote.credential.title}"
+            first = quote is quotes[0]
             row = _row(own, fits=True, chosen=is_due and first, note=note, price=offer.price)
-            rows.setdefault(own, row)
+            rental = {"account": quote.credential.title, "offer": dataclasses.asdict(offer)}
+            rows.setdefault(own, row | rental)
         rows = {own: _row(own, reason=why) for own, why in reasons.items()} | rows
     return sorted(rows.values(), key=lambda row: not row["fits"])
 
 
 def _row(target: str, **fields: Any) -> dict[str, Any]:
-    blank = dict.fromkeys(("partition", "start", "reason", "note", "price"))
+    blank = dict.fromkeys(("partition", "start", "reason", "note", "price", "account", "offer"))
     flags = dict.fromkeys(("fits", "chosen", "preemptible", "auto"), False)
     return {"target": target} | blank | flags | fields
 

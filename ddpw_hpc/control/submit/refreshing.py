@@ -17,6 +17,8 @@ from ...store.schema import Manifest
 from ...view import building, file_kinds, notes, strays
 from ..bundle import import_scan, origins
 from ..bundle.project_code import Draft
+from ..config.files import home_file, project_file
+from ..config.settings import Config
 
 
 def is_needed(job: JobFolder) -> bool:
@@ -91,7 +93,15 @@ def frozen_again(job: JobFolder, manifest: Manifest, store: Home) -> Manifest:
     )
     spec = JobSpec(platform, manifest.kind, command=tuple(manifest.argv))  # type: ignore[arg-type]
     records.make_folder(folder.path)
-    code = origins.freeze(_draft(manifest), spec, folder, store, away=bool(manifest.away))
+    files = filter(None, (home_file(), project_file(Path(manifest.cwd))))
+    keys = Config.read(files, Home.default()).key_files
+    code = origins.freeze(
+        dataclasses.replace(_draft(manifest), keys=keys),
+        spec,
+        folder,
+        store,
+        away=bool(manifest.away),
+    )
     if not code.snapshot or code.root != manifest.code.root:
         raise DdpwError(
             f"Job {job.id} cannot be refreshed: {manifest.code.root} is no longer the root of a "

@@ -98,6 +98,7 @@ def _fill(job: JobFolder, request: Request, finish_on_node: bool) -> None:
         with records.replacing(job.payload) as file:
             pickler.write(file, Payload(spec.function, spec.args, dict(spec.kwargs), upon_finish))
         draft = project_code.for_function(spec, pickler)
+    draft = dataclasses.replace(draft, keys=request.configured.key_files)
     code = origins.freeze(draft, spec, job, home, away=away)
     records.make_folder(job.checkpoints)
     manifest = job_request.describe(request, job.id, code, "" if away else runtime.freeze(home))

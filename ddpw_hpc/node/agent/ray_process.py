@@ -14,6 +14,7 @@ from pathlib import Path
 from ...machine import processes, slurm_job
 from ...machine.secrets import Mask
 from ...machine.signals import WARNINGS
+from ...spec import tracking
 from ...spec.environment import RAY_TOKEN, without_outer_job
 from ...spec.errors import DdpwError
 from ...spec.units import GIB
@@ -138,6 +139,7 @@ class RayNode:
         of_task = rank_variables.for_rank(node.launch.job, stage, node.master, 0, trial)
         environment = without_outer_job(os.environ) | settings(head) | node.secrets
         environment |= {name: of_task[name] for name in _FOR_WORKERS if name in of_task}
+        environment |= tracking.for_helpers(of_task)
         modules = [f"{__package__}.ray_worker", *filter(None, [environment.get(key)])]
         environment[key] = ",".join(modules)
         environment.pop(slurm_job.TASK_COUNT, None)  # Lightning would take it for a worker's world.

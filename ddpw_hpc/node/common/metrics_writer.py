@@ -57,4 +57,4 @@ class MetricsWriter:
             return self._step
         stages: list[Attempt] = JobFolder(Path(self._job)).attempts() if self._job else []
         earlier = [stage for stage in stages if stage.path != self._path.parent]
-        return max((s[-1][0] for s in metrics.read(earlier, 2).values() if s), default=-1)
+        return metrics.last_step(earlier)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -14,7 +15,9 @@ from ...store.home import Home
 from ...store.ledger import Lease
 from ...store.schema import cancelled
 from ...transport.session import side_by_side
-from . import market, target, teardown
+from . import custody, market, release, target, teardown, twins
+
+_WHY = "The job was cancelled by kill-all."
 
 
 def reap(home: Home) -> None:
@@ -23,19 +26,27 @@ def reap(home: Home) -> None:
     Each command that uses the cloud begins with this.
     """
     leases = ledger.leases(home, only_open=True)
-    for lease, error in zip(leases, side_by_side(partial(_reap, x) for x in leases), strict=True):
-        if error:
-            warn(f"the box {lease.name} cannot be checked, and may be running: {error}")
+    side_by_side(partial(check, lease) for lease in leases)
 
 
-def _reap(lease: Lease) -> None:
+def check(lease: Lease) -> None:
+    """Do for one lease what `reap` does for all, and warn if that fails."""
+    try:
+        _check(lease)
+    except DdpwError as error:
+        warn(f"the box {lease.name} cannot be checked, and may be running: {error}")
+
+
+def _check(lease: Lease) -> None:
+    twins.remove(lease)
     launch, parting = lease.launch(), lease.releasing()
-    if is_abandoned := target.is_abandoned(lease):
+    if is_abandoned := custody.is_abandoned(lease):
         say(f"the box {lease.name} was left behind by a caller that died.")
     if launch and not launch.end() and not parting:
         target.Rented().poll(launch, fresh=False)
     elif launch and not parting:
-        target.end_job(launch, launch.end() or cancelled(""))
+        if not custody.is_anothers(lease):  # Its owner is about to fetch the files.
+            target.end_job(launch, launch.end() or cancelled(""))
     elif parting or is_abandoned or lease.use().launch:
         teardown.tear_down(lease, "it was left behind")
 
@@ -51,6 +62,10 @@ class Sweepings:
     """Credentials whose provider could not be asked for its boxes, and why."""
     others: list[str] = field(default_factory=list)
     """Boxes named like ours that are not in this ledger. They are left alone."""
+    cancelled: list[str] = field(default_factory=list)
+    """The jobs that were still waiting for a box."""
+    lost: dict[str, str] = field(default_factory=dict)
+    """The jobs whose files were to be fetched and did not all arrive, and what is missing."""
 
     def problems(self) -> list[str]:
         return [
@@ -61,19 +76,27 @@ class Sweepings:
             ),
         ]
 
+    def losses(self) -> list[str]:
+        return [f"Job {job} has lost its {what}" for job, what in self.lost.items()]
+
 
 def kill_all(home: Home, credentials: Iterable[Credential], *, fetch: bool) -> Sweepings:
-    """Delete every box in the ledger, then search each account for any that were missed.
+    """Cancel every job on a cloud target, delete its boxes, and search each account for more.
 
-    With `fetch`, a job's files are fetched once before its box is deleted.
+    With `fetch`, a job's files are fetched before its box is deleted.
     """
-    result, leases = Sweepings(), ledger.leases(home, only_open=True)
+    # This comes first, so that a job either sees its end before it orders, or has a lease by now.
+    result = Sweepings(cancelled=list(_cancel_waiting(home)))
+    leases = ledger.leases(home, only_open=True)
     errors = side_by_side(partial(_kill, lease, fetch) for lease in leases)
     for lease, error in zip(leases, errors, strict=True):
         if error:
             result.left[lease.name] = str(error)
         else:
             result.deleted.append(lease.name)
+        with suppress(DdpwError):
+            if fetch and (launch := lease.launch()) and (lost := release.losses(launch)):
+                result.lost[launch.job.id] = " ".join(lost.values())
     known = {lease.name: lease for lease in ledger.leases(home)}
     used = [lease.intent.credential for lease in leases if lease.name in result.deleted]
     for credential in {repr(one): one for one in (*credentials, *used)}.values():
@@ -86,11 +109,18 @@ def kill_all(home: Home, credentials: Iterable[Credential], *, fetch: bool) -> S
     return result
 
 
+def _cancel_waiting(home: Home) -> Iterator[str]:
+    for job in home.jobs():
+        with suppress(DdpwError):  # A damaged job must not hide the others.
+            launch = job.current()
+            if not launch.end() and job.kind.rented and target.forestall(launch, cancelled(_WHY)):
+                yield job.id
+
+
 def _kill(lease: Lease, fetch: bool) -> None:
     try:
         if (launch := lease.launch()) and not lease.releasing():
-            end = cancelled("The job was cancelled by kill-all.")
-            target.end_job(launch, end, patience=0 if fetch else -1)
+            target.end_job(launch, cancelled(_WHY), patience=release.BRIEFLY if fetch else -1)
             if lease.releasing():
                 return _confirm(lease)
     except DdpwError as error:  # A damaged job must not keep its box alive.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ...machine import gpu_matching
 from ...spec.address import Address
-from ...spec.errors import DdpwError, ProviderError, UnreachableError
+from ...spec.errors import DdpwError, UnreachableError
 from ...spec.platform import Platform, to_json
 from ...spec.site import HOST
 from ...spec.units import show_seconds
@@ -15,7 +15,8 @@ from ...store.ledger import Grant, Lease
 from ...transport.session import session
 from ..probe import Probe
 from . import orders, watchdog
-from .protocol import FAILED, RUNNING, Box, Endpoint, NoAnswerError
+from .protocol import FAILED, RUNNING, SILENT, BootError, Box, Endpoint, NoAnswerError
+from .providers.boot import ENVIRONMENT
 
 # A new box may be missing from its provider's answers for a moment.
 _MOST_ABSENCES = 5
@@ -30,16 +31,18 @@ def python_of(lease: Lease, platform: Platform) -> str | None:
 def _address(lease: Lease, node: Endpoint) -> Address:
     return Address(
         host=f"{node.user}@{node.host}",
-        transport="paramiko",
+        transport="openssh" if node.is_exclusive else "paramiko",
         port=node.port,
         identity_file=str(lease.key),
         known_hosts=str(lease.known_hosts),
         proxy_command=node.proxy_command,
+        shared_in=str(lease.path) if node.is_exclusive else None,
+        environment_file=ENVIRONMENT,
     )
 
 
 def boot(lease: Lease, platform: Platform, deadline: float, check: Callable[[], None]) -> Box:
-    """Wait until a box is ready and return it. Raise ProviderError if it fails or is too late.
+    """Wait until a box is ready and return it. Raise BootError if it fails or is too late.
 
     `check` is called after each look, once the latest rate is on record. It may raise.
     """
@@ -48,9 +51,9 @@ def boot(lease: Lease, platform: Platform, deadline: float, check: Callable[[], 
         try:
             box = orders.look(lease)
             absences += box is None
-            if absences >= _MOST_ABSENCES or (box and box.state == FAILED):
+            if absences >= _MOST_ABSENCES or (box and box.state in (FAILED, SILENT)):
                 what = f"reports it as {box.detail or FAILED}" if box else "no longer has it"
-                raise ProviderError(
+                raise BootError(
                     f"The box {lease.name} failed to start: {credential.provider} {what}."
                 )
             if box and box.rate is not None and box.rate != lease.rate():
@@ -62,7 +65,7 @@ def boot(lease: Lease, platform: Platform, deadline: float, check: Callable[[], 
         except NoAnswerError as error:
             waiting_for = str(error).rstrip(".")
         time.sleep(credential.poll_interval)
-    raise ProviderError(
+    raise BootError(
         f"The box {lease.name} was not ready after "
         f"{show_seconds(time.time() - lease.intent.created)}: {waiting_for}. A large image may "
         "need a longer provisioning timeout."

@@ -50,11 +50,11 @@ def quotes(
             reasons[credential.name] = str(reply)
         elif not reply:
             reasons[credential.name] = f"no capacity: nothing with {describe(need)} is on offer"
-        elif fitting := [offer for offer in reply if not terms.over_cap(platform, offer.price)]:
+        elif fitting := [offer for offer in reply if not terms.objection(platform, offer)]:
             found += [Quote(credential, offer) for offer in fitting]
         else:
             best = min(reply, key=_price)
-            why = terms.over_cap(platform, best.price)
+            why = terms.objection(platform, best)
             cause = f" ({said})" if (said := best.details.get("no_price")) else ""
             what = describe(need, best.gpu_type)
             reasons[credential.name] = f"the cheapest is {what}, and {why}{cause}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from ...machine import processes
@@ -14,13 +15,13 @@ from ...spec.provisioning import Provisioning
 from ...store import ledger, records
 from ...store.folder import Launch
 from ...store.home import Home
-from ...store.ledger import Grant, Intent, Lease
+from ...store.ledger import Grant, Intent, Lease, Use
 from . import market, terms, watchdog
 from .market import Quote
-from .protocol import PREFIX, Box, Need, NoAnswerError, Offer, Order, Provider
+from .protocol import FAILED, PREFIX, Box, Need, NoAnswerError, Offer, Order, Provider
 
 _ORDERS = 3
-_LEAST_LOOKS = 3
+_LEAST_LOOKS, _MOST_LOOKS = 3, 40
 
 
 def provider_of(lease: Lease) -> Provider:
@@ -31,15 +32,25 @@ def options_of(lease: Lease) -> Provisioning:
     return records.decode(lease.intent.provisioning, Provisioning)
 
 
+def offer_of(lease: Lease) -> Offer:
+    return records.decode(lease.intent.offer, Offer)
+
+
+def time_to_appear(lease: Lease) -> float:
+    """Return the seconds for which an order that got no answer may yet be carried out."""
+    return 4 * lease.intent.credential.request_timeout
+
+
 def order_of(lease: Lease) -> Order:
     intent, options = lease.intent, options_of(lease)
-    lifetime = max((lease.use().ends_at or 0) - time.time(), 60)
-    first, last = options.timeout + options.heartbeat_timeout, provider_of(lease).self_destruct
-    startup = watchdog.script(lease.name, last, first, lifetime, options.heartbeat_timeout)
+    use, silence = lease.use(), options.heartbeat_timeout
+    end, lifetime = (max(at - time.time(), 60) for at in (use.ends_at or 0, use.limit))
+    first, last = options.timeout + silence, provider_of(lease).self_destruct
+    startup = watchdog.script(lease.name, last, first, end, lifetime, silence)
     public = ""
     with suppress(OSError):  # The public key is not needed to delete a box.
         public = lease.key.with_suffix(".pub").read_text()
-    need, offer = records.decode(intent.need, Need), records.decode(intent.offer, Offer)
+    need, offer = records.decode(intent.need, Need), offer_of(lease)
     return Order(lease.name, need, offer, public, str(lease.key), options.image, startup, lifetime)
 
 
@@ -49,12 +60,26 @@ def look(lease: Lease) -> Box | None:
     return provider_of(lease).box(grant.id, order_of(lease)) if grant else None
 
 
+def is_gone(lease: Lease) -> bool:
+    """Whether the lease is closed, or its provider says twice that the box is deleted or stopped.
+
+    A box is not gone if the provider does not answer, or has merely lost touch with it.
+    """
+    with suppress(DdpwError):
+        for pause in () if lease.closed() else (0, lease.intent.credential.poll_interval):
+            time.sleep(pause)
+            if (box := look(lease)) and box.state != FAILED:
+                return False
+        return True
+    return False
+
+
 def named(lease: Lease) -> list[Box]:
     """Return the provider's boxes that have the lease's name."""
     return [box for box in provider_of(lease).boxes() if box.name == lease.name]
 
 
-def new_lease(launch: Launch, quote: Quote, lifetime: float) -> Lease:
+def new_lease(launch: Launch, quote: Quote, span: terms.Span) -> Lease:
     """Create and commit a lease with its own SSH key. The box is not ordered yet."""
     platform, folder = launch.job.platform, ledger.home_of(launch).area(ledger.LEASES)
     lease = Lease(folder / f"{PREFIX}{os.urandom(8).hex()}")
@@ -62,7 +87,8 @@ def new_lease(launch: Launch, quote: Quote, lifetime: float) -> Lease:
         lease.path.mkdir(mode=0o700)
         _write_keys(lease)
         lease.pulse.touch()
-    ledger.assign(lease, launch, time.time() + lifetime)
+    now = time.time()
+    ledger.assign(lease, launch, Use(None, now, ends_at=now + span.end, limit_at=now + span.limit))
     intent = Intent(
         created=time.time(),
         credential=quote.credential.anchored(),
@@ -90,16 +116,17 @@ def _write_keys(lease: Lease) -> None:
     lease.key.with_suffix(".pub").write_text(f"{public.decode()} {lease.name}")
 
 
-def place_order(lease: Lease) -> None:
+def place_order(lease: Lease, check: Callable[[], None]) -> None:
     """Order a lease's box, and record its id.
 
-    After an order that gets no answer, the box is looked for before it is ordered again. If this
-    raises, the lease still has to be torn down.
+    After an order that gets no answer, the box is looked for before it is ordered again. `check`
+    is called before each order, and may raise. If this raises, the lease has to be torn down.
     """
     provider, order = provider_of(lease), order_of(lease)
     for number in range(_ORDERS):
         lease.doubt.touch()
         try:
+            check()
             box_id = provider.create(order)
         except NoAnswerError as error:
             say(f"{error} Looking for {lease.name} before anything is ordered again.")
@@ -126,8 +153,8 @@ def _search(lease: Lease) -> str | None:
 
     Return None only after the provider has said several times, over a while, that there is none.
     """
-    credential = lease.intent.credential
-    deadline, looks = time.monotonic() + credential.request_timeout, 0
+    patience = time_to_appear(lease)
+    deadline, looks = time.monotonic() + patience, 0
     while looks < _LEAST_LOOKS or time.monotonic() < deadline:
         try:
             if boxes := named(lease):
@@ -137,5 +164,5 @@ def _search(lease: Lease) -> str | None:
                 f"It is not known whether {lease.name} was created, so nothing else is. {error}"
             ) from None
         looks += 1
-        time.sleep(credential.poll_interval)
+        time.sleep(max(lease.intent.credential.poll_interval, patience / _MOST_LOOKS))
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import signal
 import sys
@@ -16,7 +17,7 @@ from ...spec.states import State
 from ...spec.units import show_seconds
 from ...store.ledger import Lease
 from ...store.schema import End, Failure, cancelled
-from . import target
+from . import target, twins
 from .heartbeat import Pulse
 from .teardown import tear_down
 
@@ -101,6 +102,7 @@ def _tend(lease: Lease) -> None:
 
 
 def _look_after(lease: Lease, ward: _Ward) -> None:
+    twins.remove(lease)
     launch, use = lease.launch(), lease.use()
     if parting := lease.releasing():
         if parting.problem:
@@ -129,7 +131,7 @@ def _leave() -> None:
 
     A Ctrl-C here abandons the fetching, but each box's deletion is still tried.
     """
-    patience: float | None = None
+    patience = math.inf
     for lease in [lease for lease in list(_wards) if not lease.closed()]:
         try:
             if (launch := lease.launch()) and not launch.end():

@@ -9,11 +9,19 @@ from ...spec.errors import ProviderError
 
 PREFIX = "ddpw-"
 """The start of every box's name. The rest is lower-case letters and digits."""
-STARTING, RUNNING, FAILED = "starting", "running", "failed"
+STARTING, RUNNING, SILENT, FAILED = "starting", "running", "silent", "failed"
 
 
 class OfferGoneError(ProviderError):
     """The offer has no capacity or quota, or was sold. Nothing was created, and another may do."""
+
+
+class NoAccessError(OfferGoneError):
+    """The account may not use this offer. If that is said of every offer, its key is at fault."""
+
+
+class BootError(OfferGoneError):
+    """A box was created, but its host did not start it in time. Another host may."""
 
 
 class NoAnswerError(ProviderError):
@@ -33,6 +41,8 @@ class Need:
     cpus: int | None = None
     memory_gb: float | None = None
     disk_gb: int = 50
+    seconds: float = 0
+    """How long the job may need the box, from the order to the end of the fetch."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,12 @@ class Offer:
     region: str = ""
     details: dict[str, Any] = field(default_factory=dict)
     """Plain data for `create`."""
+    host: str = ""
+    """The machine behind the offer, if the provider says which. It may have several offers."""
+    longest: float | None = None
+    """The seconds after which the provider takes the box back, if it does."""
+    ends_itself: bool = True
+    """Whether the box's watchdog can end the charges."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +80,7 @@ class Order:
     image: str | None
     """The image, or None for the provider's default, which has Python and torch."""
     startup: str
-    """A POSIX shell script of under 2,500 bytes that each node runs at boot. It returns at once."""
+    """A POSIX shell script of under 2,000 bytes that each node runs at boot. It returns at once."""
     lifetime: float
     """Seconds after which the provider itself should delete the box, where it can."""
 
@@ -79,6 +95,8 @@ class Endpoint:
     private_address: str | None = None
     """Where the box's other nodes reach this one."""
     proxy_command: str | None = None
+    is_exclusive: bool = False
+    """Whether the node takes only one SSH connection at a time."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +106,10 @@ class Box:
     id: str
     name: str
     state: str
-    """STARTING, then RUNNING once every node runs and has its endpoint. A stopped box is FAILED."""
+    """STARTING, then RUNNING once every node runs and has its endpoint.
+
+    A stopped box is FAILED. In any other state it may yet come back, and is SILENT.
+    """
     rate: float | None = None
     """Dollars an hour for all nodes, as the provider reports it now; None if it does not."""
     nodes: list[Endpoint] = field(default_factory=list)

@@ -13,32 +13,33 @@ from ...store import mirror, records
 from ...store.ledger import Grant, Lease, Parting
 from ...transport import ssh
 from ...transport.session import session
-from . import orders
+from . import custody, orders, twins
 
 _LOOKS, _LOOKS_BETWEEN_REQUESTS, _MOST_ERRORS = 60, 10, 3
-# For this many request timeouts, an order that got no answer may yet be carried out.
-_DOUBT = 4
 
 
-def tear_down(lease: Lease, why: str) -> bool:
+def tear_down(lease: Lease, why: str, *, was_gone: bool = False) -> bool:
     """Delete a lease's box and close the lease. Return whether the box is confirmed to be gone.
 
-    If it is not, the user is warned, and later commands try again.
+    If it is not, the user is warned, and later commands try again. `was_gone` says that the box
+    has just been found deleted or stopped.
     """
     with mirror.locked(lease.path, "teardown"):
         if lease.closed():
             return True
         parting = lease.releasing() or Parting(why)
         _note(lease, "release", parting)
-        problem = "It was interrupted."
+        problem, due = "It was interrupted.", custody.deadline(lease)
         try:
+            was_gone = was_gone or (time.time() > due and orders.is_gone(lease))
             problem = delete(lease)
         finally:
             if problem:
                 _note(lease, "release", dataclasses.replace(parting, problem=problem))
                 _alarm(lease, problem)
         if not problem:
-            _close(lease, parting.why)
+            ended = min(time.time(), due) if was_gone else time.time()
+            _close(lease, Parting(parting.why, ended, is_estimate=was_gone))
         return not problem
 
 
@@ -61,6 +62,7 @@ def _existing(lease: Lease) -> set[str]:
     ids = {box.id for box in orders.named(lease)} if is_doubtful else set()
     if ids and not grant:
         _note(lease, "box", Grant(min(ids)))
+    twins.note(lease, ids)
     return ids | ({grant.id} if grant and orders.look(lease) else set())
 
 
@@ -71,6 +73,7 @@ def delete(lease: Lease, found: str | None = None) -> str:
     """
     if found and not lease.grant():
         _note(lease, "box", Grant(found))
+    twins.note(lease, filter(None, [found]))
     credential, grant, errors = lease.intent.credential, lease.grant(), 0
     ids = {box_id for box_id in (found, grant and grant.id) if box_id}
     asked_at: dict[str, int] = {}
@@ -95,19 +98,22 @@ def delete(lease: Lease, found: str | None = None) -> str:
 
 
 def _may_yet_appear(lease: Lease) -> bool:
-    patience = _DOUBT * lease.intent.credential.request_timeout
+    patience = orders.time_to_appear(lease)
     return lease.doubt.exists() and time.time() - lease.doubt.stat().st_mtime < patience
 
 
-def _close(lease: Lease, why: str) -> None:
+def _close(lease: Lease, parting: Parting) -> None:
     with suppress(StoreError):
-        records.write_once(lease.path / "end.json", Parting(why), durable=True)
+        records.write_once(lease.path / "end.json", parting, durable=True)
     lease.key.unlink(missing_ok=True)
     if grant := lease.grant():
         for address in grant.addresses:
             session(address).close()
             ssh.forget(address)
-        say(
-            f"box {lease.name} is deleted ({why}): {show_dollars(lease.cost())} for "
-            f"{show_seconds(lease.seconds())}."
-        )
+        say(f"box {lease.name} is deleted ({parting.why}): {bill(lease)}.")
+
+
+def bill(lease: Lease) -> str:
+    """Say what a box has cost, and for how long."""
+    about = "an estimated " * lease.is_estimated()
+    return f"{about}{show_dollars(lease.cost())} for {show_seconds(lease.seconds())}"

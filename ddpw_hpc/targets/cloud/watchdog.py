@@ -6,7 +6,11 @@ files that hold times by the node's own clock:
     beat    the box lives at least until then; the caller's heartbeat keeps moving this
     idle    for a detached job: how long the box lives on after the job was last seen running
     stop    when to end a job that still runs, by giving it `end.json`
-    end     when to end the box, whatever the other files say
+    end     when to end the box, even if it has a heartbeat or a job
+    limit   when to end the box, whatever else is the case
+
+Before `limit`, it spares a box whose files are being fetched. It knows that by the time of a file
+that the far end touches while it sends.
 """
 
 from __future__ import annotations
@@ -17,12 +21,15 @@ from contextlib import closing
 from ...spec.address import Address
 from ...spec.errors import UnreachableError
 from ...store import records
+from ...store.changes import SENDING
 from ...store.schema import End
 from ...transport.ssh import open_pipe
+from .terms import Span
 
 _SCRIPT = """mkdir -p {folder}; cd {folder} || exit
 [ -e beat ] || echo $(($(date +%s) + {first})) >beat
-[ -e end ] || echo $(($(date +%s) + {lifetime})) >end
+[ -e end ] || echo $(($(date +%s) + {end})) >end
+[ -e limit ] || echo $(($(date +%s) + {limit})) >limit
 cat >dog.$$ <<'DDPW_END'
 due() {{ [ "$now" -ge "$(cat $1 2>/dev/null || echo $2)" ]; }}
 : >awake
@@ -33,7 +40,9 @@ if grep -qs '{name}/runtime[s]' /proc/[0-9]*/cmdline; then
 due stop 9999999999 && for l in "$(cat root)"/jobs/*/launch-*; do
 [ -e "$l/end.json" ] || {{ cp end.json "$l/.end"; ln "$l/.end" "$l/end.json"; }}; done
 fi
-if due end 0 || {{ due beat 0 && due busy 0; }}; then (
+sent=$(date -r {sending} +%s 2>/dev/null || echo 0)
+if due limit 0 || {{ [ $((now - sent)) -gt {patience} ] &&
+{{ due end 0 || {{ due beat 0 && due busy 0; }}; }}; }}; then (
 {self_destruct}
 ); sleep {tick}; fi
 done
@@ -51,17 +60,22 @@ def _folder(name: str) -> str:
     return f"~/.{name}"
 
 
-def script(name: str, self_destruct: str, first: float, lifetime: float, patience: float) -> str:
+def script(
+    name: str, self_destruct: str, first: float, end: float, limit: float, patience: float
+) -> str:
     """Return the shell script that starts a node's watchdog.
 
-    The watchdog waits `first` seconds for the first heartbeat, and ends the box after `lifetime` at
-    the latest. It checks its files often within `patience`, the heartbeat's timeout.
+    `first`, `end` and `limit` are the seconds until the first heartbeat is due, and until the times
+    of those names. `patience` is the heartbeat's timeout, and also the longest pause in a fetch.
     """
     return _SCRIPT.format(
         folder=_folder(name),
         name=name,
+        sending=f"{job_root(name)}/{SENDING}",
         first=int(first),
-        lifetime=int(lifetime),
+        end=int(end),
+        limit=int(limit),
+        patience=int(patience),
         tick=int(min(max(patience / 10, 1), 10)),
         self_destruct=self_destruct.strip() or ":",
     )
@@ -99,13 +113,14 @@ def beat(address: Address, name: str, seconds: float) -> None:
     _tell(address, _put(name, {"beat": _after(seconds)}))
 
 
-def arm(address: Address, name: str, stop: float, end: float, verdict: End) -> None:
-    """Tell the watchdog to end the job with `verdict` in `stop` seconds, and the box in `end`."""
+def arm(address: Address, name: str, span: Span, verdict: End) -> None:
+    """Tell the watchdog when to end the job, with `verdict`, and when to end the box."""
     files = {
         "root": job_root(name),
         "end.json": shlex.quote(records.encode(verdict).decode().strip()),
-        "stop": _after(stop),
-        "end": _after(end),
+        "stop": _after(span.stop),
+        "end": _after(span.end),
+        "limit": _after(span.limit),
     }
     _tell(address, _put(name, files))
 

@@ -14,12 +14,14 @@ from typing import Any
 from ...spec.errors import DdpwError
 from ...spec.states import State
 from ...store import mirror, records
-from ...store.changes import GROWING, LOGS
+from ...store.changes import CHECKPOINTS, GROWING, LOGS, OUTPUTS
+from ...store.file_choice import EVERY_FILE
 from ...store.folder import JobFolder, Launch
 from ...store.schema import End, Place
 from ...transport.session import Session, side_by_side
 from ..protocol import Report
 from .places import reference, session_of
+from .transfer import Transfer
 
 _LEAST_INTERVAL = 0.2
 
@@ -81,7 +83,12 @@ def last_observations(launch: Launch) -> list[Observation]:
 
 
 def look(
-    launches: list[Launch], *, fresh: bool, kinds: Iterable[str] = (), again: bool = False
+    launches: list[Launch],
+    *,
+    fresh: bool,
+    kinds: Iterable[str] = (),
+    again: bool = False,
+    transfer: Transfer | None = None,
 ) -> dict[Path, list[Observation]]:
     """Update the mirrors of these launches, and return the observations by launch folder.
 
@@ -92,11 +99,19 @@ def look(
     with ExitStack() as stack:  # So that an older record cannot overtake a newer one.
         for path in sorted({launch.job.path for launch in launches}):
             stack.enter_context(mirror.locked(path, "mirror"))
-        _look(launches, fresh, kinds, again)
+        if transfer:
+            stack.callback(transfer.finish)
+        _look(launches, fresh, kinds, again, transfer)
         return {launch.path: last_observations(launch) for launch in launches}
 
 
-def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str], again: bool) -> None:
+def _look(
+    launches: list[Launch],
+    fresh: bool,
+    kinds: Iterable[str],
+    again: bool,
+    transfer: Transfer | None,
+) -> None:
     asked: defaultdict[Session, list[tuple[Launch, Place]]] = defaultdict(list)
     seen: defaultdict[Path, list[Observation]] = defaultdict(list)
     wanted = {
@@ -110,7 +125,7 @@ def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str], again: bool
                 asked[session_of(place)].append((launch, place))
     start = time.monotonic()
     replies = side_by_side(
-        partial(s.insist, partial(_ask, s, parts, wanted, fresh, again))
+        partial(s.insist, partial(_ask, s, parts, wanted, fresh, again, transfer))
         for s, parts in asked.items()
     )
     for parts, reply in zip(asked.values(), replies, strict=True):
@@ -123,7 +138,8 @@ def _look(launches: list[Launch], fresh: bool, kinds: Iterable[str], again: bool
         watch.observations = sorted(
             seen[launch.path], key=lambda s: s.place.part.index if s.place.part else 0
         )
-        watch.kinds = wanted[launch.path]
+        is_partial = transfer and transfer.choice != EVERY_FILE
+        watch.kinds = wanted[launch.path] - ({OUTPUTS, CHECKPOINTS} if is_partial else set())
         watch.stale_at = time.monotonic() + min(max(_LEAST_INTERVAL, took), 2)
         if watch.observations and all(observation.settled for observation in watch.observations):
             for kind in watch.kinds:
@@ -136,8 +152,9 @@ def _ask(
     wanted: dict[Path, frozenset[str]],
     fresh: bool,
     again: bool,
+    transfer: Transfer | None,
 ) -> list[Any]:
-    questions = []
+    questions, choice = [], transfer and [transfer.choice.include, transfer.choice.exclude]
     for launch, place in parts:
         job = reference(launch.job, place)
         is_new = job["name"] not in session.notes
@@ -145,11 +162,18 @@ def _ask(
         kinds = sorted(wanted[launch.path])
         question = {"job": job, "launch": launch.number, "kinds": kinds, "known": known}
         # A rented box mounts nothing, and must not be paid for while we wait for its files.
-        was_there = not launch.job.kind.rented and "handle.json" in launch.names()
-        questions.append(question | {"was_there": was_there})
+        is_rented = launch.job.kind.rented
+        was_there = not is_rented and "handle.json" in launch.names()
+        questions.append(
+            question | {"was_there": was_there, "is_rented": is_rented, "choice": choice}
+        )
 
     def receive(head: dict[str, Any], data: bytes) -> None:
+        machine = session, head["job"]
+        if transfer and "backlog" in head:
+            return transfer.expect(machine, head["backlog"])
         mirror.write(parts[head["job"]][0].job, head, data)
+        return transfer.add(machine, len(data)) if transfer else None
 
     answers: list[Any] = session.call(
         "look", (), receive, questions=questions, fresh=fresh, again=again
@@ -185,7 +209,9 @@ def has_all(launch: Launch, kind: str) -> bool:
     return _whole(kind) in launch.names()
 
 
-def bring(launch: Launch, kind: str, *, again: bool = False) -> DdpwError | None:
+def bring(
+    launch: Launch, kind: str, *, again: bool = False, transfer: Transfer | None = None
+) -> DdpwError | None:
     """Update the mirror's files of one kind. Return None, or the error that prevents it.
 
     With `again`, the far end is asked even if the mirror seemed to have them all.
@@ -202,7 +228,9 @@ def bring(launch: Launch, kind: str, *, again: bool = False) -> DdpwError | None
             kind in watch.kinds and time.monotonic() < watch.stale_at,
         )
     if again or kind not in GROWING or not is_recent:
-        seen = look([launch], fresh=False, kinds=[kind], again=again)[launch.path]
+        seen = look([launch], fresh=False, kinds=[kind], again=again, transfer=transfer)[
+            launch.path
+        ]
     for observation in seen:
         if not observation.present and launch.handle():
             return DdpwError(f"The job's folder on {observation.place.target} has been removed.")

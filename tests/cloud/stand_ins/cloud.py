@@ -17,8 +17,8 @@ from .node import NVML, Node
 
 USER = getpass.getuser()
 STEPS = ("offers", "create", "status", "list", "destroy", "self_destruct", "prices", "operation")
-REFUSALS = ("429", "500", "gone", "funds", "quota", "key", "refused")
-TWISTS = ("lost", "hang", "dearer", "never_boots", "ignored", "garbled", "nameless")
+REFUSALS = ("429", "500", "gone", "funds", "quota", "key", "refused", "denied")
+TWISTS = ("lost", "hang", "dearer", "never_boots", "ignored", "garbled", "nameless", "late")
 
 
 @dataclass
@@ -54,6 +54,9 @@ class Box:
     """Files that all exist once it has booted."""
     facts: dict = field(default_factory=dict)
     looks: int = 0
+    is_listed: bool = True
+    state: str | None = None
+    """What the provider says in place of the truth."""
 
     @property
     def is_up(self):
@@ -98,6 +101,10 @@ class Cloud:
         with self._lock:
             boxes = [box for box in self.boxes.values() if box.nodes]
             return [box.name for box in boxes if all(node.is_off for node in box.nodes)]
+
+    def latest(self):
+        with self._lock:
+            return [*self.boxes.values()][-1]
 
     def add_stranger(self, name):
         with self._lock:
@@ -154,6 +161,7 @@ class Cloud:
     def rent(self, request, name, price, gpus, nodes=1):
         price *= 3 if request.fault == "dearer" else 1
         box = Box(self.new_id(), name, price, boots=request.fault != "never_boots")
+        box.is_listed = request.fault != "late"
         roots = (self.folder / f"{box.id}-{rank}" for rank in range(nodes))
         box.nodes = [Node(root, gpus, self.address()) for root in roots]
         for node in box.nodes if box.boots else ():
@@ -223,7 +231,7 @@ class Cloud:
     def spoil(self, request, reply):
         if request.fault == "garbled":
             return Reply(200, {"surprise": []})
-        return None if request.fault == "lost" else reply
+        return None if request.fault in ("lost", "late") else reply
 
     def _act(self, request):
         self.tick()

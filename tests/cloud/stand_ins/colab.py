@@ -43,6 +43,8 @@ def parser():
         command = commands.add_parser(name)
         for option in options:
             command.add_argument(option, required=True)
+        if name == "exec":
+            command.add_argument("--timeout", type=float, default=30)
     command.add_argument("--proxy-mode", action="store_true", required=True)
     return whole
 
@@ -65,6 +67,13 @@ class StandIn(Cloud):
         program.chmod(0o755)
         self.env = {"BIN": str(program.parent), "PYTHONPATH": self.env["PYTHONPATH"]}
         self.table = {"provider": "colab", "poll_interval": 0.05, "ssh_user": USER}
+
+    def let_hours_pass(self):
+        """Colab takes back the runtimes whose kernels have no cell to run."""
+        with self._lock:
+            for box in list(self.boxes.values()):
+                if box.facts["cell"].with_suffix(".done").exists():
+                    self.delete(box)
 
     def fault(self, step, kind, times=1):
         """Faults for `status` and `list` are one. `funds` empties the balance."""
@@ -159,10 +168,15 @@ class StandIn(Cloud):
             return printed("", "TimeoutError: Timeout waiting for the kernel\n")
         node, address = box.nodes[0], f"127.0.0.1:{self.port}/{box.key}"
         code = Path(given.f).read_text()
-        output = node.start(["python3", "-IS", "-c", code], {"TBE_RUNTIME_ADDR": address})
+        output = node.start(
+            ["python3", "-IS", "-c", code], node.image | {"TBE_RUNTIME_ADDR": address}
+        )
+        box.facts["cell"], deadline = output, time.monotonic() + given.timeout
         self._lock.release()  # What it started may be asking for the end of this box.
         try:
             while not output.with_suffix(".done").exists() and not node.is_off:
+                if time.monotonic() > deadline:  # The cell goes on.
+                    return printed("", "TimeoutError: Timeout waiting for output\n", 1)
                 time.sleep(0.01)
         finally:
             self._lock.acquire()

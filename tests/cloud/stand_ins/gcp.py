@@ -224,6 +224,7 @@ class StandIn(Cloud):
         elif box.is_up and box.looks > 1:
             row["status"], network["networkIP"] = "RUNNING", node.host
             network["accessConfigs"][0]["natIP"] = node.host
+        row["status"] = box.state or row["status"]
         return row | ({"labels": box.facts["labels"]} if box.facts.get("labels") else {})
 
     def _find(self, name):

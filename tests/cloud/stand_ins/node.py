@@ -6,12 +6,13 @@ import shlex
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from ...sandbox import AWKWARD
 from ...ssh.servers import SSHD
 
 POWER = ("poweroff", "shutdown", "halt", "reboot", "systemctl")
@@ -29,7 +30,9 @@ NVML = """\
 import os
 from types import SimpleNamespace as S
 COUNT, GB, NAME = os.environ.get("RENTED_GPUS", "0:0:").split(":")
-def nvmlInit(): pass
+def nvmlInit():
+    if os.environ.get("RENTED_DRIVER", "") not in os.environ.get("LD_LIBRARY_PATH", ""):
+        raise OSError("libnvidia-ml.so.1: cannot open shared object file")
 def nvmlShutdown(): pass
 def nvmlDeviceGetCount(): return int(COUNT)
 def nvmlDeviceGetHandleByIndex(index): return index
@@ -63,12 +66,24 @@ class Node:
             "HOME": str(self.home),
             "PATH": f"{self.bin}:/usr/bin:/bin",
             "RENTED_GPUS": gpus,
+            "RENTED_DRIVER": f"{root}/driver",
             # No way to the real machine's service manager.
             "SYSTEMD_OFFLINE": "1",
             "DBUS_SYSTEM_BUS_ADDRESS": "unix:path=/nonexistent",
         }
+        self.image = {
+            "PATH": f"{root}/conda:{self.env['PATH']}",
+            "LD_LIBRARY_PATH": self.env["RENTED_DRIVER"],
+            "IMAGE_SAYS": AWKWARD,
+        }
+        """What a container's first process or a machine's login shell has, and SSH lacks."""
+        (root / "conda").mkdir()
+        self.program(
+            "../conda/python3", f'IMAGE_PYTHON=yes exec {shlex.quote(sys.executable)} "$@"'
+        )
         # A login shell would put the real machine's own PATH back.
-        (self.home / ".profile").write_text(f"PATH={shlex.quote(self.env['PATH'])}\n")
+        lines = (f"export {name}={shlex.quote(value)}\n" for name, value in self.image.items())
+        (self.home / ".profile").write_text("".join(lines))
         for name in ("python", "python3"):
             self.program(name, f'exec {shlex.quote(sys.executable)} "$@"')
         off = f'kill "$(cat {shlex.quote(str(root))}/init.pid)"'
@@ -88,6 +103,14 @@ class Node:
     def authorise(self, public_key):
         with open(self.home / ".ssh/authorized_keys", "a") as file:
             print(public_key, file=file)
+
+    @contextmanager
+    def refusing_logins(self):
+        """Connections that are open stay open."""
+        kept = (keys := self.home / ".ssh/authorized_keys").read_text()
+        keys.write_text("")
+        yield
+        keys.write_text(kept)
 
     def power_on(self):
         new_key(self.root / "host_key")

@@ -1,4 +1,4 @@
-"""RunPod's REST API, version 2, and the one GraphQL call that a pod may make."""
+"""RunPod's REST API, version 2, and the GraphQL calls for prices and for a pod's own end."""
 
 import base64
 import re
@@ -13,8 +13,18 @@ STOCK = {
     "NVIDIA GeForce RTX 4090": ("RTX 4090", 24, 0.20, 0.15, 4, "MEDIUM"),
     "NVIDIA H100 80GB HBM3": ("H100 SXM", 80, 3.00, 0, 8, "LOW"),
     "NVIDIA A10": ("A10", 24, 0.10, 0, 8, "NONE"),
+    "NVIDIA RTX PRO 6000 Blackwell Server Edition": ("RTX PRO 6000", 96, 1.80, 0, 8, "LOW"),
+    "NVIDIA RTX PRO 6000 Blackwell Server Edition MIG 1g.24gb": (
+        "PRO 6000 MIG",
+        24,
+        0.5,
+        0,
+        1,
+        "LOW",
+    ),
     "AMD Instinct MI300X OAM": ("MI300X", 192, 2.00, 0, 8, "LOW"),
 }
+IN_A_CLUSTER = 1.5
 CONTAINER = {"args": str, "disk": int, "env": dict, "ports": list, "startSsh": bool}
 IMAGE_START = """\
 echo "$PUBLIC_KEY" >> "$HOME/.ssh/authorized_keys"
@@ -36,7 +46,7 @@ class StandIn(Cloud):
         ("GET", r"/v2/pods/(\w+)", "status", "pod"),
         ("GET", r"/v2/clusters/(\w+)/pods", "status", "cluster_pods"),
         ("DELETE", r"/v2/(pods|clusters)/(\w+)", "destroy", "destroy"),
-        ("POST", "/graphql", "self_destruct", "graphql"),
+        ("POST", "/graphql", "prices", "graphql"),
     )
 
     def invalid(self, complaint):
@@ -51,6 +61,7 @@ class StandIn(Cloud):
             "quota": problem(400, "This would exceed your spend limit."),
             "key": problem(401, f"invalid bearer token {self.offered}"),
             "refused": problem(409, "the pod is locked"),
+            "denied": problem(403, "no access to this pool"),
         }[kind]
 
     def admit(self, request):
@@ -107,6 +118,7 @@ class StandIn(Cloud):
         price = community if body.get("cloud") == "COMMUNITY" else secure
         if stock == "NONE" or not price:
             raise self.refusal("gone")
+        price *= IN_A_CLUSTER if nodes > 1 else 1
         box = self.rent(request, body["name"], price * count, f"{count}:{memory}:{gpu}", nodes)
         box.facts["open"] = "22/tcp" in body.get("ports", ())
         for node, pod in zip(box.nodes, self._ids(box), strict=True) if box.boots else ():
@@ -124,7 +136,7 @@ class StandIn(Cloud):
         if "DDPW_BOOT" in env:  # The node has no root folder of its own.
             script = base64.b64decode(env["DDPW_BOOT"]).replace(b"/start.sh", bytes(start))
             env["DDPW_BOOT"] = base64.b64encode(script).decode()
-        node.start(shlex.split(body.get("args", "")) or [str(start)], env | variables)
+        node.start(shlex.split(body.get("args", "")) or [str(start)], node.image | env | variables)
 
     def _ids(self, box):
         count = len(box.nodes)
@@ -162,7 +174,10 @@ class StandIn(Cloud):
     def list_all(self, request, kind):
         extra = {"includeClusterPods": str} if kind == "pods" else {}
         query = self.fields(request.query, {}, {"cursor": str} | extra)
-        boxes, members = self.boxes.values(), query.get("includeClusterPods") == "true"
+        boxes, members = (
+            [b for b in self.boxes.values() if b.is_listed],
+            query.get("includeClusterPods") == "true",
+        )
         if kind == "pods":
             rows = [pod for b in boxes if members or len(b.nodes) < 2 for pod in self._pods(b)]
         else:
@@ -176,12 +191,16 @@ class StandIn(Cloud):
         return Reply(204)
 
     def graphql(self, request):
-        """That a member of a cluster may do this, and so ends the cluster, is a guess."""
+        """That a pod's key may end the pod is a guess. A cluster's members cannot be ended."""
         query = self.fields(request.body, {"query": str})["query"]
+        if query == "query { gpuTypes { id clusterPrice } }":
+            prices = {gpu: row[2] * IN_A_CLUSTER * self.factor for gpu, row in STOCK.items()}
+            rows = [{"id": gpu, "clusterPrice": price} for gpu, price in prices.items()]
+            return Reply(200, {"data": {"gpuTypes": rows}})
         pattern = r'mutation *\{ *podTerminate\(input: *\{ *podId: *"(\w+)" *\}\) *\}'
         found = re.fullmatch(pattern, query)
         box = next((box for box in self.boxes.values() if box.key == request.token), None)
-        if not found or not box or found[1] not in self._ids(box):
+        if not found or not box or [found[1]] != self._ids(box):
             return Reply(200, {"errors": [{"message": "Unauthorized"}]})
         self.delete(box, request)
         return Reply(200, {"data": {"podTerminate": None}})

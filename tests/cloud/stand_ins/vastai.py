@@ -15,6 +15,11 @@ CARDS = [
     ("A10", 23028, 0.25, True),
 ]
 DISK = 0.0002
+SOUND = {"reliability": 0.99, "inet_down": 900, "inet_up": 800, "disk_bw": 2000}
+SOUND |= {"cuda_max_good": 13.0, "duration": 30 * 86400}
+POOR = {"reliability": 0.7, "inet_down": 20, "inet_up": 5, "disk_bw": 40, "cuda_max_good": 11.4}
+POOR |= {"duration": 7200}
+"""Each of these is the flaw of one cheap host."""
 TESTS = {"eq": operator.eq, "gte": operator.ge, "lte": operator.le, "in": lambda a, b: a in b}
 
 
@@ -37,6 +42,7 @@ class StandIn(Cloud):
     def __init__(self, folder):
         super().__init__(folder)
         self.table |= {"ssh_user": USER, "python": "python3"}
+        self.has_two_offers_on_one_host = False
 
     def invalid(self, complaint):
         return failure(400, "invalid_args", complaint)
@@ -68,14 +74,21 @@ class StandIn(Cloud):
     def _market(self, disk):
         common = {"rentable": True, "rented": False, "external": False, "gpu_arch": "nvidia"}
         common |= {"disk_space": 500, "geolocation": ", SE"}
-        return [
+        common |= SOUND
+        sound = [
             common
+            | {"machine_id": index + 1}
             | {"id": 100 * (index + 1) + count, "gpu_name": name, "gpu_ram": memory}
             | {"num_gpus": count, "cpu_cores_effective": 8 * count, "cpu_ram": 64_000 * count}
             | {"verified": verified, "dph_total": (each * count + DISK * disk) * self.factor}
             for index, (name, memory, each, verified) in enumerate(CARDS)
             for count in (1, 2, 4, 8)
         ]
+        cheap = sound[12] | {"dph_total": 0.05}
+        flawed = enumerate(POOR.items(), 9000)
+        twin = sound[12] | {"id": 8000, "dph_total": sound[12]["dph_total"] + 0.01}
+        extra = [twin] * self.has_two_offers_on_one_host
+        return sound + extra + [cheap | {"id": n, "machine_id": n, k: v} for n, (k, v) in flawed]
 
     def names(self, request):
         return Reply(200, {"success": True, "gpu_names": sorted({card[0] for card in CARDS})})
@@ -107,7 +120,8 @@ class StandIn(Cloud):
         gpus = f"{offer['num_gpus']}:{memory}:NVIDIA {offer['gpu_name']} {memory}GB"
         box = self.rent(request, body.get("label"), offer["dph_total"] / self.factor, gpus)
         if box.boots:
-            variables = body.get("env", {}) | {"CONTAINER_ID": box.id, "CONTAINER_API_KEY": box.key}
+            variables = box.nodes[0].image | body.get("env", {})
+            variables |= {"CONTAINER_ID": box.id, "CONTAINER_API_KEY": box.key}
             output = box.nodes[0].start(["bash", "-c", body.get("onstart", "")], variables)
             box.ready.append(output.with_suffix(".done"))
         return Reply(200, {"success": True, "new_contract": int(box.id)})
@@ -120,7 +134,7 @@ class StandIn(Cloud):
             row |= {"actual_status": "exited" if node.is_off else "running"}
             row |= {"public_ipaddr": f"{node.host}\n", "ssh_host": "proxy.invalid", "ssh_port": 1}
             row["ports"] = {"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(node.port)}]}
-        return row
+        return row | ({"actual_status": box.state} if box.state else {})
 
     def show(self, request, box_id):
         self.fields(request.query, {}, {"owner": str})

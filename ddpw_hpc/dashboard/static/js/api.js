@@ -11,7 +11,12 @@ export function withQuery(path, values = {}) {
 
 export const url = (path, values) => withQuery(`api/${path}`, values);
 
+let recheck;
+
+/** Show why the server cannot be reached, and ask it again until it can. */
 function offline(why) {
+  clearTimeout(recheck);
+  if (why) recheck = setTimeout(() => send(url("errands")).catch(() => {}), 2000);
   const banner = document.getElementById("offline");
   banner.hidden = !why;
   if (banner.textContent !== why) banner.textContent = why;

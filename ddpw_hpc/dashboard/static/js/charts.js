@@ -2,12 +2,14 @@
 
 import { h, svg } from "./dom.js";
 import { number } from "./format.js";
-import { fitting, linear, wholeStep } from "./scales.js";
+import { chooser, notice } from "./parts.js";
+import { fitting, linear, logarithmic, wholeStep } from "./scales.js";
 
 const TONES = 8;
 const percent = (place) => `${place.toFixed(2)}%`;
 const tone = (index) => `series-${index % TONES}`;
-const isDrawn = ([, value]) => typeof value === "number";
+// For each chart under the pointer, how far across it is. The next drawing reads out the same place.
+const pointed = new Map();
 
 function axes(x, y) {
   const level = (tick) => {
@@ -36,73 +38,104 @@ const legend = (names) =>
     names.map((name, i) => h("span", { class: tone(i) }, name)),
   );
 
-/** A NaN or an infinity leaves a gap. */
-function outline(points, x, y) {
-  const step = (point, i) => {
-    if (!isDrawn(point)) return "";
-    const verb = i && isDrawn(points[i - 1]) ? "L" : "M";
-    return `${verb}${x.at(point[0]).toFixed(2)} ${(100 - y.at(point[1])).toFixed(2)}`;
-  };
-  return points.map(step).join("");
+/** The parts of a line, between the points that `isDrawn` refuses. */
+function pieces(points, isDrawn) {
+  const all = [[]];
+  for (const point of points) isDrawn(point) ? all.at(-1).push(point) : all.push([]);
+  return all.filter((piece) => piece.length);
 }
 
-/** `lines` has the points of each line, by its name. The caption reads out what is pointed at. */
-export function lineChart(
-  title,
-  lines,
-  { across = {}, up = {}, include = [], where, show = number },
-) {
-  const series = Object.values(lines);
-  const values = [
-    ...series
-      .flat()
-      .filter(isDrawn)
-      .map(([, value]) => value),
-    ...include,
-  ];
+function drawLines(title, lines, { across = {}, up = {}, include = [], where, show = number, log }) {
+  const [names, series] = [Object.keys(lines), Object.values(lines)];
+  const all = series.flat();
+  const isLog = log && all.some(([, value]) => Number.isFinite(value) && value > 0);
+  const isDrawn = ([, value]) => Number.isFinite(value) && (!isLog || value > 0);
+  const values = [...all.filter(isDrawn).map(([, value]) => value), ...include];
   const x = linear(
-    series.flat().map(([step]) => step),
+    all.map(([step]) => step),
     { step: wholeStep, tight: true, ...across },
   );
-  const y = linear(values.length ? values : [0], up);
-  const reading = (points) =>
-    `${points.map(([, v]) => show(v)).join(", ")} at ${where(points[0][0])}`;
-  const latest = reading(series.map((points) => points.at(-1)));
+  const y = isLog ? logarithmic(values) : linear(values.length ? values : [0], up);
+  const say = (value) => (typeof value === "number" ? show(value) : value);
 
-  function point(event) {
-    const figure = event.currentTarget;
-    const box = figure.querySelector(".plot").getBoundingClientRect();
-    const distance = ([step]) =>
-      Math.abs(x.at(step) - (100 * (event.clientX - box.left)) / box.width);
-    const nearest = series.map((points) =>
-      points.reduce((a, b) => (distance(b) < distance(a) ? b : a)),
-    );
-    const isInside = event.type === "pointermove";
-    const rule = figure.querySelector(".rule");
-    for (const end of ["x1", "x2"]) rule.setAttribute(end, percent(x.at(nearest[0][0])));
-    rule.setAttribute("visibility", isInside ? "visible" : "hidden");
-    figure.querySelector(".reading").textContent = isInside ? reading(nearest) : latest;
-    figure.toggleAttribute("data-held", isInside);
+  /** The caption and the rule, for a place of the pointer or for none. */
+  function reading(place) {
+    const distance = ([step]) => Math.abs(x.at(step) - (place ?? Infinity));
+    const nearest = (points) => points.reduce((a, b) => (distance(a) < distance(b) ? a : b));
+    const points = series.map(nearest);
+    const steps = new Set(points.map(([step]) => step));
+    const each = ([step, value]) => say(value) + (steps.size > 1 ? ` at ${where(step)}` : "");
+    const text = points.map(each).join(", ") + (steps.size > 1 ? "" : ` at ${where(points[0][0])}`);
+    const at = percent(x.at(nearest(points)[0]));
+    return [text, { x1: at, x2: at, visibility: place === undefined ? "hidden" : "visible" }];
   }
 
-  const paths = series.map((points, i) =>
-    svg("path", { class: tone(i), d: outline(points, x, y) }),
-  );
+  function point({ type, clientX, currentTarget: figure }) {
+    const box = figure.querySelector(".plot").getBoundingClientRect();
+    if (type === "pointermove") pointed.set(title, (100 * (clientX - box.left)) / box.width);
+    else pointed.delete(title);
+    const [text, rule] = reading(pointed.get(title));
+    figure.querySelector(".reading").textContent = text;
+    for (const pair of Object.entries(rule)) figure.querySelector(".rule").setAttribute(...pair);
+  }
+
+  const place = ([step, value]) => `${x.at(step).toFixed(2)} ${(100 - y.at(value)).toFixed(2)}`;
+  const parts = series.map((points) => pieces(points, isDrawn));
+  const path = (own, i) =>
+    svg("path", { class: tone(i), d: own.map((part) => `M${part.map(place).join("L")}`).join("") });
+  const dots = (own, i) =>
+    own
+      .filter((part) => part.length === 1 || part.at(-1) === series[i].at(-1))
+      .map((part) => dot(x, y, part.at(-1), i, 3));
+  // A value that has no place on the scale gets a cross at the chart's edge.
+  const cross = ([step, value], i) =>
+    svg(
+      "text.cross",
+      { class: tone(i), x: percent(x.at(step)), y: value <= 0 || value === "-inf" ? "100%" : 0 },
+      svg("title", `${say(value)} at ${where(step)}`),
+      "×",
+    );
+  const [text, rule] = reading(pointed.get(title));
   return h(
     "figure.card.chart",
     { "data-key": title, onpointermove: point, onpointerleave: point },
-    h("figcaption", h("strong", title), h("span.muted.reading", latest)),
+    h(
+      "figcaption",
+      h("strong", title, isLog && h("small", " (log scale)")),
+      h("span.muted.reading", text),
+    ),
     svg(
       "svg.plot",
-      { role: "img", "aria-label": `${title}: ${latest}` },
+      { role: "img", "aria-label": `${title}: ${reading()[0]}` },
       axes(x, y),
-      svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, paths),
-      series.map((points, i) => isDrawn(points.at(-1)) && dot(x, y, points.at(-1), i, 3)),
-      svg("line.rule", { y1: 0, y2: "100%", visibility: "hidden" }),
+      svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, parts.map(path)),
+      parts.map(dots),
+      series.map((points, i) => points.filter((p) => !isDrawn(p)).map((p) => cross(p, i))),
+      svg("line.rule", { y1: 0, y2: "100%", ...rule }),
     ),
-    legend(Object.keys(lines)),
+    legend(names),
   );
 }
+
+/** `lines` has the points of each line, by its name. The caption reads out what is pointed at. */
+export function lineChart(title, lines, options) {
+  try {
+    return drawLines(title, lines, options);
+  } catch (error) {
+    return notice("bad", `${title} cannot be drawn`, error.message);
+  }
+}
+
+/** The options of a chart of logged metrics, on the scale that the page's address names. */
+export const overSteps = (query) => ({
+  where: (step) => `step ${number(step)}`,
+  log: query.scale === "log",
+});
+
+export const scaleChooser = (query, change) =>
+  chooser("Scale", [["", "linear"], "log"], query.scale ?? "", (scale) => change({ scale }));
+
+addEventListener("hashchange", () => pointed.clear());
 
 /** A point is a parameter, a result, a trial and the name of its colour. */
 export function scatter({ x: across, y: up, colour, points }, linkTo) {

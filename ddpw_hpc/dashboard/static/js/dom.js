@@ -57,7 +57,6 @@ function update(old, node) {
     if (old.data !== node.data) old.data = node.data;
     return;
   }
-  if (old.hasAttribute("data-held")) return;
   for (const name of old.getAttributeNames()) {
     if (!node.hasAttribute(name)) old.removeAttribute(name);
   }

@@ -7,8 +7,8 @@ export function number(value, digits = 5) {
   if (typeof value !== "number") return text(value);
   const size = Math.abs(value);
   if (Number.isInteger(value) && size < 1e15) return String(value);
-  const rounded = Number(value.toPrecision(digits));
-  return size < 1e-4 || size >= 1e9 ? rounded.toExponential() : String(rounded);
+  if (size < 1e-4 || size >= 1e9) return value.toExponential(digits - 1).replace(/\.?0*e/, "e");
+  return String(Number(value.toPrecision(digits)));
 }
 
 export const text = (value) =>

@@ -27,23 +27,29 @@ function short(value) {
   return size >= 1e4 ? `${number(value / 1e3)}k` : number(value, 6);
 }
 
+const finite = (value) => Math.min(Math.max(value, -Number.MAX_VALUE), Number.MAX_VALUE);
+
 /** `tight` ends at the values themselves, and not at the next ticks. */
 export function linear(values, { step = decimalStep, label = short, tight } = {}) {
   let [low, high] = [lowest(values), highest(values)];
   if (high - low <= Math.abs(high) * 1e-9) {
     const margin = Math.abs(high) / 10 || 1;
-    [low, high] = [low && low - margin, high + margin];
+    [low, high] = [low && low - margin, high + margin].map(finite);
   }
-  const size = step(high / 5 - low / 5);
-  if (!tight) [low, high] = [Math.floor(low / size) * size, Math.ceil(high / size) * size];
+  // Values are divided before they are subtracted, because their difference may be too large.
+  const size = step(Math.max(high / 5 - low / 5, 1e-300));
+  if (!tight) {
+    [low, high] = [Math.floor(low / size) * size, Math.ceil(high / size) * size].map(finite);
+  }
   const ticks = range(Math.ceil(low / size - 1e-9), Math.floor(high / size + 1e-9));
-  return { ticks: ticks.map((i) => i * size), label, at: (v) => ((v - low) / (high - low)) * 100 };
+  const at = (value) => ((value / 2 - low / 2) / (high / 2 - low / 2)) * 100;
+  return { ticks: ticks.map((i) => i * size).filter(Number.isFinite), label, at };
 }
 
 export function logarithmic(values) {
   const powers = linear(values.map(Math.log10), { step: wholeStep });
   return {
-    ticks: powers.ticks.map((p) => 10 ** p),
+    ticks: powers.ticks.map((p) => 10 ** p).filter((tick) => tick > 0 && tick < Infinity),
     label: short,
     at: (v) => powers.at(Math.log10(v)),
   };

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....spec.credential import Credential
 from ....spec.errors import ProviderError
 from ....spec.messages import printable
-from ..protocol import Offer, OfferGoneError
+from ..protocol import NoAccessError, Offer, OfferGoneError
 
 
 def one_line(text: str) -> str:
@@ -38,6 +38,10 @@ def no_quota(title: str, offer: Offer, said: str) -> OfferGoneError:
         f"The {title} account has no quota for {_shape(offer)}. Ask {title} for more, or end "
         f"other boxes.{quoting(said)}"
     )
+
+
+def no_access(title: str, offer: Offer, said: str) -> NoAccessError:
+    return NoAccessError(f"The {title} account has no access to {_shape(offer)}.{quoting(said)}")
 
 
 def one_node_only(title: str, nodes: int) -> ProviderError:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -35,7 +34,10 @@ _BY_HAND = "end it under Runtime > Manage sessions in Colab"
 _BOOTED = "ddpw: booted"
 # This does what `google.colab.runtime.unassign()` does. Only the kernel has TBE_RUNTIME_ADDR.
 _ENDING = 'KEY=none\nask POST "http://$TBE_RUNTIME_ADDR/unassign"'
-_ENV = {"LD_LIBRARY_PATH": "/usr/lib64-nvidia"}
+# The driver's libraries are outside the loader's cache.
+_DRIVER = 'export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-/usr/lib64-nvidia}"\n'
+# Colab takes a runtime back once its kernel is idle, whatever else runs there.
+_STAY_BUSY = "import time\nwhile True: time.sleep(60)\n"
 
 
 class Adapter:
@@ -72,7 +74,11 @@ class Adapter:
             known = ", ".join(cards.label(gpu, gb) for gpu, gb in GPUS.items())
             raise ProviderError(f"Colab has no GPU that fits. It has: {known}.")
         self._check_balance()
-        return [Offer(gpu, cards.label(gpu, gb), 1, None) for gpu, gb in fitting.items()]
+        longest = self._credential.options.get("runtime_limit", 12 * 3600)
+        return [
+            Offer(gpu, cards.label(gpu, gb), 1, None, longest=longest)
+            for gpu, gb in fitting.items()
+        ]
 
     def create(self, order: Order) -> str:
         if order.offer.id not in GPUS or order.need.nodes > 1:
@@ -135,31 +141,27 @@ class Adapter:
         if not self._boot(box_id, order):
             return Box(box_id, box_id, STARTING, detail="its kernel does not answer")
         user = self._credential.options.get("ssh_user", "root")
-        node = Endpoint(box_id, 22, user, None, self._command.proxy(box_id, order.key_file))
-        return Box(box_id, box_id, RUNNING, None, [node], session.hardware, dict(_ENV))
+        proxy = self._command.proxy(box_id, order.key_file)
+        node = Endpoint(box_id, 22, user, None, proxy, is_exclusive=True)
+        return Box(box_id, box_id, RUNNING, None, [node], session.hardware)
 
     def _boot(self, name: str, order: Order) -> bool:
-        """Run the boot script once through the kernel, and return whether it has run.
+        """Run the boot script once through the kernel, and leave a cell running that never ends.
 
-        Colab itself runs nothing at boot. Success is read from the output, because `exec` exits
-        with 0 even if the code fails.
+        Return whether both have happened. Colab itself runs nothing at boot. Success is read from
+        the output, because `exec` exits with 0 even if the code fails.
         """
         done = self._folder / f"{name}.booted"
-        script = boot.script(order.startup, ["TBE_RUNTIME_ADDR"], _ENDING)
+        script = _DRIVER + boot.script(order.startup, ["TBE_RUNTIME_ADDR"], _ENDING)
         code = (
             f"import subprocess\nsubprocess.run(['sh', '-c', {script!r}], start_new_session=True)\n"
+            f"print({_BOOTED!r})\n"
         )
-        with self._lock:
-            if not done.exists():
-                with tempfile.NamedTemporaryFile("w", suffix=".py", dir=self._folder) as file:
-                    print(code + f"print({_BOOTED!r})", file=file, flush=True)
-                    try:
-                        said = self._command.run("start a box", "exec", "-s", name, "-f", file.name)
-                    except NoAnswerError:
-                        return False
-                if _BOOTED in said.splitlines():
-                    done.touch()
-            return done.exists()
+        with self._lock, suppress(NoAnswerError):
+            has_run = not done.exists() and _BOOTED in self._command.run_cell(name, code)
+            if has_run and self._command.leave_cell(name, _STAY_BUSY):
+                done.touch()
+        return done.exists()
 
     def boxes(self) -> list[Box]:
         ours = (session for session in self._sessions() if session.name.startswith(PREFIX))

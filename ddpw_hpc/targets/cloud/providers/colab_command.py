@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -118,6 +120,29 @@ class Command:
             if not isinstance(failure, NoAnswerError) and not is_throttled(output):
                 break
         raise failure or AssertionError
+
+    @contextmanager
+    def _cell(self, name: str, code: str) -> Iterator[list[str]]:
+        with tempfile.NamedTemporaryFile("w", suffix=".py", dir=self.state.parent) as file:
+            print(code, file=file, flush=True)
+            yield ["exec", "-s", name, "-f", file.name]
+
+    def run_cell(self, name: str, code: str) -> list[str]:
+        """Run code that is safe to repeat in a runtime's kernel, and return the lines it prints."""
+        with self._cell(name, code) as arguments:
+            return self.run("start a box", *arguments).splitlines()
+
+    def leave_cell(self, name: str, code: str) -> bool:
+        """Start code that never ends in a runtime's kernel, and return whether it is running.
+
+        The command gives up on such a cell with a TimeoutError, and leaves the kernel alone.
+        """
+        with self._cell(name, code) as arguments:
+            call = self.start(*arguments, "--timeout", f"{self._credential.poll_interval:g}")
+            if (output := call.output(self._credential.request_timeout)) is None:
+                call.process.kill()
+                call.output(None)
+        return output is None or "TimeoutError" in output
 
     def failure(self, what: str, call: Call, output: str | None) -> ProviderError | None:
         if output is None:

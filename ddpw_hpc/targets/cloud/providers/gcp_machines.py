@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ..protocol import FAILED, RUNNING, STARTING, Box, Endpoint, Need, Order
+from ..protocol import FAILED, RUNNING, SILENT, STARTING, Box, Endpoint, Need, Order
+from . import boot
 
 IMAGE = (
     "projects/deeplearning-platform-release/global/images/family/"
@@ -15,6 +16,8 @@ IMAGE = (
 )
 BOX, NODES = "ddpw-box", "ddpw-nodes"
 _USER = "ddpw"
+_COMING_UP = {"PENDING", "PROVISIONING", "STAGING", "RUNNING"}
+_STOPPED = {"STOPPING", "STOPPED", "DEPROVISIONING", "TERMINATED", "SUSPENDED"}
 _SHORTEST, _LONGEST = 30, 120 * 24 * 3600
 
 # This runs as root, perhaps before the guest agent has made the account that we log in to.
@@ -47,13 +50,13 @@ def request(order: Order, options: Mapping[str, Any]) -> tuple[str, dict[str, An
     def in_zone(kind: str, name: str) -> str:
         return name if nodes > 1 else f"zones/{zone}/{kind}/{name}"  # In bulk, names are bare.
 
+    # An image sets up CUDA and its Python in the files that only a login shell reads.
+    startup = f"timeout 60 bash -lc {shlex.quote(boot.keep_environment())}\n{order.startup}"
     metadata = {
         "ssh-keys": f"{user}:{order.public_key.strip()}",
         "enable-oslogin": "FALSE",  # It would make the machine ignore that key.
         "block-project-ssh-keys": "TRUE",
-        "startup-script": _AS_USER.format(
-            user=shlex.quote(user), script=shlex.quote(order.startup)
-        ),
+        "startup-script": _AS_USER.format(user=shlex.quote(user), script=shlex.quote(startup)),
     }
     disk = {
         "sourceImage": order.image or IMAGE,
@@ -120,8 +123,10 @@ def box(zone: str, name: str, count: int, instances: list[Any], options: Mapping
             nodes.append(Endpoint(host, port, user, network.get("networkIP")))
     state = RUNNING if states == {"RUNNING"} and len(nodes) == count else STARTING
     detail = ", ".join(sorted(states))
-    if states - {"PENDING", "PROVISIONING", "STAGING", "RUNNING"}:
+    if states & _STOPPED:
         state = FAILED
+    elif states - _COMING_UP:  # Such as REPAIRING.
+        state = SILENT
     elif len(instances) < count and state == STARTING and states == {"RUNNING"}:
         state, detail = FAILED, f"{len(instances)} of {count} nodes exist"
     return Box(f"{zone}/{name}/{count}", name, state, None, nodes, detail)

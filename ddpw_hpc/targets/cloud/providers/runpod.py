@@ -85,8 +85,17 @@ class Adapter:
                     "cloud": tier.upper(),
                 }
                 rows = self._all("list its GPUs", "catalog/gpus", "gpus", query)
-                found += [offer for row in rows if (offer := _offer(row, tier, need))]
+                prices = {row["id"]: (row.get("price") or {}).get(tier) for row in rows}
+                prices = self._cluster_prices() if need.nodes > 1 else prices
+                found += [one for row in rows if (one := _offer(row, tier, need, prices))]
         return sorted(found, key=lambda offer: offer.price or math.inf)
+
+    def _cluster_prices(self) -> dict[str, Any]:
+        """Return the price of each type of GPU in a cluster, which only GraphQL lists."""
+        query = {"query": "query { gpuTypes { id clusterPrice } }"}
+        reply = self._api.ask("list its prices", "POST", "/graphql", body=query)
+        listed = (reply.data.get("data") or {}).get("gpuTypes") if reply.ok else None
+        return {row["id"]: row["clusterPrice"] for row in listed or ()}
 
     def create(self, order: Order) -> str:
         need, offer = order.need, order.offer
@@ -133,12 +142,14 @@ class Adapter:
         RunPod answers 400 both when it has no capacity and when a rule is broken.
         """
         said = reply.said.lower()
-        if reply.status in (400, 403) and re.search("balance|funds", said):
+        if reply.status == 400 and re.search("balance|funds", said):
             return causes.no_funds(TITLE, reply.said)
         if reply.status in (400, 403) and re.search("quota|spend(ing)? limit", said):
             return causes.no_quota(TITLE, offer, reply.said)
         if reply.status == 400 and re.search("availab|capacity|resources|stock|placed", said):
             return causes.no_capacity(TITLE, offer, reply.said)
+        if reply.status == 403:  # This is said of one pool of machines, and another may be open.
+            return causes.no_access(TITLE, offer, reply.said)
         refusal = self._api.refusal("create a box", reply)
         return OfferGoneError(str(refusal)) if reply.status == 400 else refusal
 
@@ -183,7 +194,7 @@ class Adapter:
         return pages(fetch)
 
 
-def _offer(row: Any, tier: str, need: Need) -> Offer | None:
+def _offer(row: Any, tier: str, need: Need, prices: dict[str, Any]) -> Offer | None:
     gpu, memory = row["id"], row["memory"]
     vendor = "rocm" if "AMD" in (row.get("manufacturer"), gpu.split()[0]) else "cuda"
     most = (row.get("maxCount") or {}).get(tier)
@@ -194,10 +205,12 @@ def _offer(row: Any, tier: str, need: Need) -> Offer | None:
         or not cards.fits(f"{gpu} {row['name']}", memory, vendor, need)
     ):
         return None
-    each = dollars((row.get("price") or {}).get(tier))
+    each = dollars(prices.get(gpu))
     price = each and round((each * need.gpus + _DISK * need.disk_gb) * need.nodes, 4)
     name, details = cards.label(row["name"], memory), {"gpu": gpu, "tier": tier}
-    return Offer(f"{gpu}/{tier}", name, need.gpus, price, f"{tier} cloud", details)
+    # No member of a cluster can delete it, and RunPod has no deadline of its own.
+    is_pod, region = need.nodes == 1, f"{tier} cloud"
+    return Offer(f"{gpu}/{tier}", name, need.gpus, price, region, details, ends_itself=is_pod)
 
 
 def _box(box_id: str, name: str, pods: list[Any], count: int) -> Box | None:

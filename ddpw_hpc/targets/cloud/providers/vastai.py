@@ -13,7 +13,7 @@ from typing import Any
 from ....machine.gpu_matching import sold_as
 from ....spec.credential import Credential
 from ....spec.errors import ProviderError
-from ..protocol import FAILED, PREFIX, RUNNING, STARTING, Box, Endpoint, Need, Offer, Order
+from ..protocol import FAILED, PREFIX, RUNNING, SILENT, STARTING, Box, Endpoint, Need, Offer, Order
 from . import boot, cards, causes
 from .http import Api, Reply, dollars, pages
 
@@ -25,6 +25,14 @@ _INTERVALS = {CREATE: 4.5, DELETE: 3, SHOW: 2, LIST: 1}
 _LONGEST_ONSTART = 4096
 _CHEAPEST = 64
 """How many offers a search returns. Each counts against a daily quota."""
+_FLOORS = {
+    "min_reliability": ("reliability", 0.95),
+    "min_download_mbit": ("inet_down", 200),
+    "min_upload_mbit": ("inet_up", 100),
+    "min_disk_mb": ("disk_bw", 200),
+    "min_cuda": ("cuda_max_good", 12.4),
+}
+"""The options that set the least quality of a host, each with its filter and its default."""
 
 # Some images never act on a key that is attached through the API.
 _AUTHORISE = (
@@ -76,10 +84,14 @@ class Adapter:
             "num_gpus": {"eq": need.gpus},
             "gpu_arch": {"eq": "amd" if need.vendor == "rocm" else "nvidia"},
             "disk_space": {"gte": need.disk_gb},
+            "duration": {"gte": need.seconds},
             "allocated_storage": need.disk_gb,
             "order": [["dph_total", "asc"]],
             "limit": _CHEAPEST,
         }
+        for option, (column, default) in _FLOORS.items():
+            if option != "min_cuda" or need.vendor == "cuda":
+                query[column] = {"gte": self._options.get(option, default)}
         if self._options.get("verified", True):
             query["verified"] = {"eq": True}
         if need.cpus:
@@ -172,12 +184,15 @@ class Adapter:
         elif row.get("ssh_host") and row.get("ssh_port"):
             nodes = [Endpoint(row["ssh_host"], int(row["ssh_port"]), user)]
         state = RUNNING if status == "running" and nodes else STARTING
-        stopped = {"exited", "stopped", "unknown", "offline"} & {status, row.get("intended_status")}
+        if {"exited", "stopped"} & {status, row.get("intended_status")}:
+            state = FAILED
+        elif status in ("unknown", "offline"):  # Its host's heartbeat is late.
+            state = SILENT
         detail = ": ".join(filter(None, (status, row.get("status_msg"))))
         return Box(
             str(row["id"]),
             row.get("label") or "",
-            FAILED if stopped else state,
+            state,
             dollars(row.get("dph_total")),
             nodes,
             causes.one_line(detail),
@@ -222,4 +237,8 @@ def _offer(row: Any, need: Need) -> Offer | None:
         return None
     region = causes.one_line(row.get("geolocation") or "").strip(", ")
     price = dollars(row.get("dph_total"))
-    return Offer(str(int(row["id"])), cards.label(name, memory), need.gpus, price, region)
+    return Offer(
+        *(str(int(row["id"])), cards.label(name, memory), need.gpus, price, region),
+        host=str(row.get("machine_id") or ""),
+        longest=float(row.get("duration") or 0) or None,
+    )

@@ -11,15 +11,23 @@ import { button, card, check, empty, heading, loading, notice, pill, table } fro
 const hours = (amount) =>
   amount.toLocaleString("en", { maximumFractionDigits: amount < 1 ? 3 : 1 });
 const BOXES = [
-  { title: "Job", cell: (box) => h("a.mono", { href: `#/jobs/${box.job}` }, box.job) },
+  {
+    title: "Job",
+    cell: ({ job, has_job }) =>
+      has_job ? h("a.mono", { href: `#/jobs/${job}` }, job) : h("span.mono.muted", job),
+  },
   { title: "State", cell: (box) => h("span", { title: box.note }, pill(box.state)) },
   { title: "Box", cell: (box) => h("span.mono.muted", box.name), class: "wide-only" },
-  { title: "Provider", cell: (box) => box.provider, class: "wide-only" },
+  { title: "Account", cell: (box) => box.account, class: "wide-only" },
   { title: "GPUs", cell: (box) => box.gpus, class: "wide-only" },
   { title: "Rented", cell: (box) => date(box.created), class: "wide-only" },
   { title: "Time", cell: (box) => seconds(box.seconds), class: "number wide-only" },
   { title: "An hour", cell: (box) => dollars(box.rate), class: "number wide-only" },
-  { title: "Cost", cell: (box) => dollars(box.cost), class: "number" },
+  {
+    title: "Cost",
+    cell: (box) => [dollars(box.cost), box.is_estimate && " (estimate)"],
+    class: "number",
+  },
 ];
 const SLURM = [
   { title: "Target", cell: (row) => h("strong", row.target) },

@@ -24,12 +24,9 @@ export function filesTab(view) {
   function section({ kind, folder, rows, more }) {
     const { job } = view;
     const [title, source] = KINDS[kind];
-    const link = ({ key, name }) =>
-      h(
-        "a.mono",
-        { href: url(`${path}/files/download`, { ...which(), kind, key }), download: true },
-        name,
-      );
+    const address = (file) =>
+      url(`${path}/files/download`, { ...which(), trial: file.trial ?? trial, kind, key: file.key });
+    const link = (file) => h("a.mono", { href: address(file), download: true }, file.name);
     const columns = [
       { title: "File", cell: link, class: "wrap most" },
       { title: "Size", cell: (file) => bytes(file.size), class: "number" },
@@ -48,7 +45,7 @@ export function filesTab(view) {
           button(`Fetch the ${kind}`, () => act(`${path}/files/fetch`, { trial, kind })),
       ],
       rows.length
-        ? table(columns, rows, { key: (file) => file.key })
+        ? table(columns, rows, { key: address })
         : empty(`No ${kind} here`, hint),
       more &&
         h("p.muted.padded", `These are the first ${rows.length}. All are in `, h("code", folder)),

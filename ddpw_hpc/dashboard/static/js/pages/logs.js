@@ -4,7 +4,7 @@ import { get, Offline, url } from "../api.js";
 import { h, patch } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { repeat } from "../live.js";
-import { button, card, chooser, empty, loading, notice } from "../parts.js";
+import { button, card, check, chooser, empty, loading, notice } from "../parts.js";
 
 const MOST_CHARACTERS = 1 << 20;
 const MOST_BEHIND = 1 << 16;
@@ -30,22 +30,26 @@ export function logsTab(view) {
   let parts = []; // Excerpts that follow one another.
   let mode = "end"; // Or "place", for one that was paged or jumped to; or "search".
   let turn = 0; // Answers to an earlier one are dropped.
+  let again = null; // What the user asked for last, if that has failed.
   let attempt, found, menu;
+  const everywhere = check("All ranks", { name: "everywhere" });
 
   const which = () => ({ trial, attempt: query.attempt || attempt, log: chosen });
   const isAtBottom = () => screen.scrollHeight - screen.scrollTop - screen.clientHeight < 30;
   const isTooLong = () =>
     parts.reduce((sum, part) => sum + part.end - part.start, 0) > MOST_CHARACTERS;
 
-  /** Null if it failed, or if the user has moved on. */
-  async function fetchPart(route, values) {
+  /** Null if the user has moved on, or if it failed, and then `redo` is called a little later. */
+  async function fetchPart(route, values, redo = toEnd) {
     const own = turn;
     try {
       const answer = await get(`${path}/${route}`, { ...which(), ...values }, signal);
       return own === turn ? answer : null;
     } catch (error) {
-      if (own === turn && !signal.aborted && !(error instanceof Offline)) {
-        parts = [];
+      if (own !== turn || signal.aborted) return null;
+      if (mode !== "end") again = redo;
+      if (!(error instanceof Offline)) {
+        if (mode === "end") parts = [];
         patch(screen, notice("bad", "The log cannot be read", error.message));
       }
       return null;
@@ -55,7 +59,7 @@ export function logsTab(view) {
   function begin(next) {
     turn += 1;
     mode = next;
-    found = null;
+    found = again = null;
   }
 
   function drawChoices({ log, logs }) {
@@ -63,9 +67,9 @@ export function logsTab(view) {
     const choose = (changes) => {
       keep(changes);
       chosen = query.log ?? chosen;
+      drawChoices({ log: chosen || log, logs });
       if (mode === "search") search();
       else toEnd();
-      drawChoices({ log: chosen || log, logs });
     };
     const attempts = [["", "latest"], ...view.job.attempts];
     patch(
@@ -126,6 +130,7 @@ export function logsTab(view) {
 
   /** It holds still while the user reads further up. */
   async function follow() {
+    if (again) return again();
     if (mode !== "end" || (parts.length && !isAtBottom())) return;
     const last = parts.at(-1);
     if (!last || (!query.attempt && attempt !== view.job.attempts.at(-1))) return toEnd();
@@ -149,7 +154,7 @@ export function logsTab(view) {
 
   async function extend(where, add, drop, anchor) {
     begin("place");
-    const part = await fetchPart("log", where);
+    const part = await fetchPart("log", where, () => extend(where, add, drop, anchor));
     if (!part) return;
     add(part);
     while (isTooLong()) drop();
@@ -173,10 +178,12 @@ export function logsTab(view) {
       blocks().at(-1),
     );
 
-  async function jump(offset) {
+  async function jump(offset, log) {
     begin("place");
+    if (log !== menu.log) keep({ log: (chosen = log) });
+    const redo = () => jump(offset, log);
     const around = await Promise.all(
-      [{ before: offset }, { after: offset }].map((at) => fetchPart("log", at)),
+      [{ before: offset }, { after: offset }].map((at) => fetchPart("log", at, redo)),
     );
     if (around.includes(null)) return;
     [parts, found] = [around, offset];
@@ -190,32 +197,39 @@ export function logsTab(view) {
       screen.clientHeight / 3;
   }
 
-  async function search(matches = [], after = 0) {
+  /** `logs` have yet to be searched, the first of them from `after` on. */
+  async function search(matches = [], logs = null, after = 0) {
     const wanted = input.value;
     if (!wanted) return toEnd();
+    if (!menu) await toEnd();
+    if (!menu) return;
     begin("search");
     const enough = matches.length + MATCHES_AT_ONCE;
-    const match = ([offset, line]) =>
-      button(marked(line, wanted), () => jump(offset), { class: "match" });
-    if (!after) {
-      attempt = view.job.attempts.at(-1);
+    const isWide = everywhere.querySelector("input").checked;
+    const match = ([offset, line, log]) =>
+      button([isWide && h("span.muted", `${log}: `), marked(line, wanted)], () => jump(offset, log), {
+        class: "match",
+      });
+    const goOn = () => search(matches, logs, after);
+    if (!logs) {
+      [attempt, logs] = [view.job.attempts.at(-1), isWide ? menu.logs : [menu.log]];
       screen.replaceChildren();
     }
-    while (after !== null && matches.length < enough) {
-      const share = await fetchPart("log/search", { q: wanted, after });
+    while (logs.length && matches.length < enough) {
+      const [log] = logs;
+      const share = await fetchPart("log/search", { q: wanted, log, after }, goOn);
       if (!share) return;
-      [matches, after] = [[...matches, ...share.matches], share.resume];
+      matches = [...matches, ...share.matches.map((one) => [...one, log])];
+      [logs, after] = share.resume === null ? [logs.slice(1), 0] : [logs, share.resume];
       patch(
         screen,
         matches.map(match),
-        after !== null &&
-          matches.length >= enough &&
-          button("Search on", () => search(matches, after), { class: "more" }),
-        after === null &&
+        logs.length > 0 && matches.length >= enough && button("Search on", goOn, { class: "more" }),
+        !logs.length &&
           !matches.length &&
-          empty("No line matches", "Try another rank or attempt."),
+          empty("No line matches", isWide ? "Try another attempt." : "Try all ranks."),
       );
-      const reach = after === null ? "" : ` in the first ${bytes(after)} of ${bytes(share.size)}`;
+      const reach = logs.length > 0 && ` before ${after ? `${bytes(after)} into ` : ""}${logs[0]}`;
       patch(
         status,
         h("small", { role: "status" }, count(matches.length, "match", "matches"), reach),
@@ -224,8 +238,9 @@ export function logsTab(view) {
     }
   }
 
+  everywhere.onchange = () => mode === "search" && search();
   input.oninput = () => !input.value && toEnd();
-  const form = h("form.inline", { role: "search" }, input, h("button", "Search"));
+  const form = h("form.inline", { role: "search" }, input, h("button", "Search"), everywhere);
   form.onsubmit = (event) => {
     event.preventDefault();
     search();

@@ -1,9 +1,9 @@
 // A job's explanation, and charts of its metrics and of what it uses.
 
 import { get } from "../api.js";
-import { lineChart } from "../charts.js";
+import { lineChart, overSteps, scaleChooser } from "../charts.js";
 import { h, patch } from "../dom.js";
-import { bytes, count, number, seconds } from "../format.js";
+import { bytes, count, seconds } from "../format.js";
 import { live } from "../live.js";
 import { card, empty } from "../parts.js";
 import { binaryStep, timeStep } from "../scales.js";
@@ -17,16 +17,15 @@ const RESOURCES = {
   memory: ["Memory", BYTES],
 };
 
-function metrics({ metrics: logged, left_out }) {
-  const chart = ([name, points]) =>
-    lineChart(name, { points }, { where: (step) => `step ${number(step)}` });
+function metrics({ metrics: logged, left_out }, query, change) {
+  const chart = ([name, points]) => lineChart(name, { points }, overSteps(query));
   const hint = [
     "Call ",
     h("code", "context().log(step=step, loss=loss)"),
     " in the task, and each name gets a chart.",
   ];
   return [
-    h("h2", "Metrics"),
+    h("div.heading", h("h2", "Metrics"), logged.length > 0 && scaleChooser(query, change)),
     logged.length ? h("div.grid", logged.map(chart)) : card(null, empty("Nothing is logged", hint)),
     left_out > 0 && h("p.muted", `${count(left_out, "more name")}: job.metrics() has them all.`),
   ];
@@ -43,7 +42,7 @@ function resources({ use }) {
   ];
 }
 
-export function overviewTab({ path, trial, job, signal, listen }) {
+export function overviewTab({ path, trial, job, query, keep, signal, listen }) {
   const explanation = h("div");
   listen((now) => {
     const style = now.explanation.includes("Traceback (most") ? "text mono" : "text";
@@ -56,6 +55,16 @@ export function overviewTab({ path, trial, job, signal, listen }) {
       ),
     );
   });
-  const render = (charts) => [!job.trials && metrics(charts), !trial && resources(charts)];
-  return [explanation, live(signal, 3000, (own) => get(`${path}/charts`, { trial }, own), render)];
+
+  function change(changes) {
+    keep(changes);
+    box.refresh();
+  }
+
+  const render = (charts) => [
+    !job.trials && metrics(charts, query, change),
+    !trial && resources(charts),
+  ];
+  const box = live(signal, 3000, (own) => get(`${path}/charts`, { trial }, own), render);
+  return [explanation, box];
 }

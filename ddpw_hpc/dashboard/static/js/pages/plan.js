@@ -23,8 +23,8 @@ function notes(row, { rows, partition }) {
   return h("span.muted", all.filter(Boolean).join("; "));
 }
 
-function terms({ rows, is_tied, price_cap, budget }) {
-  const price = rows.find((row) => row.chosen)?.price ?? null;
+function terms({ rows, is_tied, price_cap, budget, caveat }) {
+  const { price = null, account } = rows.find((row) => row.chosen) ?? {};
   const limits = [
     price_cap && `${dollars(price_cap)} an hour`,
     budget && `${dollars(budget)} in all`,
@@ -34,11 +34,13 @@ function terms({ rows, is_tied, price_cap, budget }) {
     price === null
       ? "This rents a box, at an unknown price"
       : `This rents a box, at ${dollars(price)} an hour`,
-    "Renting takes minutes, and another offer is taken if this one has gone. ",
+    account && `It is billed by ${account}. `,
+    "Renting takes minutes, and another of that account's offers is taken if this one has gone. ",
     limits.length ? `It costs at most ${limits.join(" and ")}. ` : "No limit on the price is set. ",
     is_tied
       ? "The job ends, and its box is deleted, when ddpw serve ends. Detach it to let it go on."
       : "The job is detached: it goes on, and costs money, after ddpw serve has ended.",
+    caveat && ` ${caveat}`,
   );
 }
 

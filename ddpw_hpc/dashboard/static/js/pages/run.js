@@ -1,8 +1,9 @@
 // The form that starts a run. Only the plan of the form as it stands can be started.
 
 import { get, post } from "../api.js";
-import { h } from "../dom.js";
+import { h, patch } from "../dom.js";
 import { act } from "../errands.js";
+import { repeat } from "../live.js";
 import { card, check, empty, field, heading, loading, notice, select } from "../parts.js";
 import { planView } from "./plan.js";
 
@@ -32,8 +33,8 @@ const LISTS = [
   ["after", "After", "a job's id"],
   ["set", "Other fields", "retry=2"],
 ];
-// It outlasts a visit to another page.
-let draft = {};
+// It lasts as long as the tab. It stays out of the address, since its environment may be private.
+let draft = JSON.parse(sessionStorage.getItem("draft")) ?? {};
 
 function formFor({ targets, profiles, help, cwd, host }) {
   const plain = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
@@ -103,13 +104,15 @@ function wire(form, panel, signal) {
 
   async function start(values, plan, button) {
     button.disabled = true;
-    const errand = await act("start", { ...values, may_rent: plan.is_rented });
+    const account_shown = plan.is_rented ? plan.rows.find((row) => row.chosen)?.target : "";
+    const errand = await act("start", { ...values, may_rent: plan.is_rented, account_shown });
     button.disabled = false;
     if (errand?.job && !signal.aborted) location.hash = `#/jobs/${errand.job}`;
   }
 
   form.oninput = () => {
     draft = { ...Object.fromEntries(new FormData(form)), detach: form.elements.detach.checked };
+    sessionStorage.setItem("draft", JSON.stringify(draft));
     asked = null;
     show(
       card(
@@ -136,21 +139,23 @@ function wire(form, panel, signal) {
   form.oninput();
 }
 
-export function runPage({ query, signal }) {
+export function runPage({ query, keep, signal }) {
   const body = h("div", loading());
+  // A reload must not put the link's target back over one that was chosen since.
   if (query.target) draft.target = query.target;
-  get("choices", {}, signal).then(
-    (choices) => {
-      const [form, panel] = [
-        formFor(choices),
-        h("div.stack", { id: "plan", "aria-live": "polite" }),
-      ];
+  keep({ target: "" });
+  repeat(signal, 2000, async (own) => {
+    if (body.querySelector("form")) return;
+    try {
+      const form = formFor(await get("choices", {}, own));
+      const panel = h("div.stack", { id: "plan", "aria-live": "polite" });
       wire(form, panel, signal);
       body.replaceChildren(h("div.split", form, panel));
       form.elements.command.focus();
-    },
-    (error) => body.replaceChildren(notice("bad", "The form cannot be shown", error.message)),
-  );
+    } catch (error) {
+      if (!own.aborted) patch(body, notice("bad", "The form cannot be shown", error.message));
+    }
+  });
   return [
     heading("New run", [
       "The fields are the flags of ",

@@ -4,7 +4,20 @@ import { get, post, withQuery } from "../api.js";
 import { h, patch } from "../dom.js";
 import { seconds } from "../format.js";
 import { live } from "../live.js";
-import { bar, card, empty, field, heading, loading, notice, select, table, tag } from "../parts.js";
+import {
+  bar,
+  button,
+  card,
+  check,
+  empty,
+  field,
+  heading,
+  loading,
+  notice,
+  select,
+  table,
+  tag,
+} from "../parts.js";
 
 const KINDS = { local: "this machine", host: "SSH host", slurm: "Slurm" };
 const runOn = (target) => h("a.button", { href: withQuery("#/new", { target }) }, "Run here");
@@ -44,12 +57,19 @@ const PARTITIONS = [
   },
 ];
 
+async function reconnect(name) {
+  await post("targets/reconnect", { name });
+  document.dispatchEvent(new Event("acted"));
+}
+
 function targetCard({ name, kind, host, labels, error, stock, partitions }) {
   const tags = [KINDS[kind] ?? kind, host, ...Object.entries(labels).map((pair) => pair.join("="))];
   const hint =
-    host && "\nThe dashboard asks for a password or a code only as it starts, in its terminal.";
+    host &&
+    "\nAfter a failed login, the next one waits for 5 minutes, because sites lock an account after a few. The dashboard asks for a password or a code only as it starts, in its terminal.";
+  const action = error ? host && button("Try again now", () => reconnect(name)) : runOn(name);
   return card(
-    [h("div.row.grow", h("h2", name), tags.filter(Boolean).map(tag)), !error && runOn(name)],
+    [h("div.row.grow", h("h2", name), tags.filter(Boolean).map(tag)), action],
     error
       ? h("div.padded", notice("bad", "It cannot be used now", error, hint))
       : h("div.stock.padded", stock.map(gauge), stock.length === 1 && h("p.muted", "No GPUs")),
@@ -61,7 +81,11 @@ function connectedCard({ connected }) {
   const columns = [
     { title: "Name", cell: (one) => h("strong", one.name) },
     { title: "Provider", cell: (one) => one.provider },
-    { title: "Key", cell: (one) => h("code", one.secret_ref), class: "wrap" },
+    {
+      title: "Key",
+      cell: (one) => [h("code", one.secret_ref), one.error && h("p.muted", one.error)],
+      class: "wrap",
+    },
     { title: "", cell: (one) => runOn(one.name), class: "number" },
   ];
   const none = empty(
@@ -98,6 +122,7 @@ function connectCard(options, onConnected) {
       h("textarea", { name: "options", rows: 2, placeholder: "KEY=VALUE", ...plain }),
       known,
     ),
+    check("Replace another account that has this name", { name: "replace" }),
     h("div", h("button.primary", "Connect")),
     outcome,
   );
@@ -107,7 +132,8 @@ function connectCard(options, onConnected) {
     event.preventDefault();
     patch(outcome, loading("Trying the key"));
     try {
-      const { name } = await post("connect", Object.fromEntries(new FormData(form)));
+      const values = Object.fromEntries(new FormData(form));
+      const { name } = await post("connect", { ...values, replace: "replace" in values });
       patch(outcome, notice("good", "Connected", `Choose the target ${name} for a run.`));
       onConnected();
     } catch (error) {

@@ -1,11 +1,13 @@
-// A sweep's plot of result against parameter, and its table.
+// A sweep's plot of result against parameter, its trials' curves, and its table.
 
 import { get } from "../api.js";
-import { scatter } from "../charts.js";
+import { lineChart, overSteps, scaleChooser, scatter } from "../charts.js";
 import { h } from "../dom.js";
 import { count, number, seconds, text } from "../format.js";
 import { live } from "../live.js";
 import { button, card, chooser, empty, pager, pill, table } from "../parts.js";
+
+const CURVES = ["8", "32"];
 
 export function trialsTab({ id, path, query, keep, signal }) {
   const linkTo = (trial) => `#/jobs/${id}/trials/${trial}`;
@@ -41,6 +43,27 @@ export function trialsTab({ id, path, query, keep, signal }) {
     );
   }
 
+  /** The table's first rows are the ones that are laid over each other, so sorting picks them. */
+  async function load(own) {
+    const page = await get(`${path}/trials`, query, own);
+    const most = CURVES.includes(query.curves) ? query.curves : CURVES[0];
+    const trials = page.rows.slice(0, most).map(([trial]) => trial);
+    const asked = { trials: trials.join(), metric: query.metric };
+    return { ...page, most, curves: trials.length ? await get(`${path}/curves`, asked, own) : null };
+  }
+
+  function curvesCard({ names, metric, lines }, most) {
+    const named = Object.fromEntries(lines.map(([trial, points]) => [`trial ${trial}`, points]));
+    return card(
+      [
+        chooser("Curves of", names, metric, (metric) => change({ metric })),
+        chooser("for the table's first", CURVES, most, (curves) => change({ curves })),
+        scaleChooser(query, change),
+      ],
+      lineChart(metric, named, overSteps(query)),
+    );
+  }
+
   function column(name, index, { rows, sort }) {
     const own = {
       trial: (value) => h("a.name", { href: linkTo(value) }, value),
@@ -62,6 +85,7 @@ export function trialsTab({ id, path, query, keep, signal }) {
 
   const render = (page) => [
     plotCard(page.plot),
+    page.curves?.lines.length > 0 && curvesCard(page.curves, page.most),
     card(
       page.unread > 0 && [
         h("span.spinner"),
@@ -75,6 +99,6 @@ export function trialsTab({ id, path, query, keep, signal }) {
       pager(Number(query.offset ?? 0), page, (offset) => change({ offset })),
     ),
   ];
-  const box = live(signal, 3000, (own) => get(`${path}/trials`, query, own), render);
+  const box = live(signal, 3000, load, render);
   return [box];
 }
