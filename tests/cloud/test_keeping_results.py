@@ -42,12 +42,12 @@ SLOW_FETCH = """
     def slowly(job, head, data):
         if head["name"].endswith("large"):
             if not dog:  # The lease runs out at this moment.
-                dog.extend(Path(sys.argv[1]).glob(f"*/home/.ddpw-*/{sys.argv[2]}"))
+                dog.extend(Path(sys.argv[1]).glob(f"*/home/.ddpw-????*/{sys.argv[2]}"))
                 for path in dog: path.write_text("0")
             time.sleep(0.04)
         write(job, head, data)
     mirror.write = slowly
-    fill = 'head -c 60000000 /dev/zero >"$DDPW_CHECKPOINT_DIR/large"'
+    fill = 'head -c 60000000 /dev/urandom >"$DDPW_CHECKPOINT_DIR/large"'
     task, terms = dict(entrypoint="sh", args=["-c", fill]), dict(heartbeat_timeout=15)
     out([run(task, "runpod", 1, provisioning=terms).id, len(dog) > 0])
 """

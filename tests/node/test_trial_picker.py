@@ -1,19 +1,22 @@
 """Workers share a sweep's trials out among themselves with few lost races."""
 
 import time
-from types import SimpleNamespace
 
 import pytest
 
 from ddpw_hpc.node.agent.trial_picker import TrialPicker
-from ddpw_hpc.store.schema import SweepPlan, Try
+from ddpw_hpc.store import records
+from ddpw_hpc.store.folder import JobFolder
+from ddpw_hpc.store.schema import Code, Manifest, SweepPlan, Try
 from ddpw_hpc.store.trials import BUCKET, Trials
 
 
 def share_out(folder, count, workers, between_rounds=lambda: None):
     """Let all workers choose before any claims, which is the worst case. Return wins and losses."""
-    manifest = SimpleNamespace(sweep=SweepPlan(count, workers, pack=True), part=None)
-    views = [Trials(SimpleNamespace(path=folder, manifest=manifest), 0) for _ in range(workers)]
+    plan = SweepPlan(count, workers, pack=True)
+    manifest = Manifest("id", "name", 0, "remote", {}, [], "/", "python", "", Code(), sweep=plan)
+    records.write(folder / "job.json", manifest)
+    views = [Trials(JobFolder(folder), 0) for _ in range(workers)]
     pickers = [TrialPicker(view, workers) for view in views]
     turns, won, lost = list(map(iter, pickers)), [], 0
     while any(choices := [next(turn, None) for turn in turns]):

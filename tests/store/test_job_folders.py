@@ -10,12 +10,12 @@ FILL = "cd $DDPW_HOME; cat /dev/zero >big; sync -f .; i=0; while echo x >$i; do 
 
 @pytest.fixture
 def small_disk(cluster):
-    """The job store on an 8 MB file system that the lab's hosts share."""
+    """The job store on a 16 MB file system that the lab's hosts share."""
     image = cluster.root / "disk.img"
     cluster.home.mkdir()
     hosts = ["login", "n1", "n2", "n3"]
     subprocess.run(
-        ["mkfs.ext4", "-q", "-m0", "-O", "^has_journal", "-N", "2000", image, "8M"], check=True
+        ["mkfs.ext4", "-q", "-m0", "-O", "^has_journal", "-N", "4000", image, "16M"], check=True
     )
     device = subprocess.check_output(["losetup", "--find", "--show", image], text=True).strip()
     for host in hosts:

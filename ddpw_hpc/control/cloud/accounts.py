@@ -113,9 +113,9 @@ def listing(configured: Config) -> list[dict[str, Any]]:
     for one in configured.credentials.values():
         error = key_problem(one)
         found = f"for rent; {'its key is found' if one.secret_ref else 'it uses its own login'}"
-        row = {"name": one.name, "kind": CLOUD, "host": one.provider, "labels": {}, "error": error}
+        row = {"name": one.name, "kind": CLOUD, "host": one.provider, "error": error}
         probe = Probe(CLOUD, error=error).to_json()
-        rows.append(row | {"free": None if error else found, "probe": probe})
+        rows.append(row | {"labels": {}, "free": None if error else found, "probe": probe})
     return rows
 
 

@@ -166,7 +166,7 @@ class Config:
             config._add(ConfigFile.read(path))
         known, use = config.credentials | registry.credentials, registry.use
         every = (*config.credentials.values(), *registry.credentials.values())
-        config.key_files = [path for one in every if (path := one.key_file)]
+        config.key_files = [key for one in every if (key := one.key_file)]
         config.credentials = {n: one for n, one in known.items() if use is None or n in use}
         if registry.tracking is not None:
             config._track(registry.tracking)

@@ -112,8 +112,8 @@ def lines(job: JobFolder) -> Iterator[str]:
     for lease in leases:
         box = row(lease)
         yield (
-            f"Box {box.name} ({lease.intent.credential.title}, {box.gpus}) is {box.state}: "
-            f"{bill(lease)}, at {show_dollars(box.rate)} an hour."
+            f"Box {box.name} ({box.provider}, {box.gpus}) is {box.state}: {bill(lease)}, at "
+            f"{show_dollars(box.rate)} an hour, on the account {box.account}."
         )
     uses, now = (lease.use() for lease in leases if not lease.releasing()), time.time()
     if use := next((use for use in uses if use.detached), None):

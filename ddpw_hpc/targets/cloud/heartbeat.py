@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ...spec.errors import DdpwError
 from ...store.ledger import Lease
-from . import orders, watchdog
+from . import custody, orders, watchdog
 
 
 class Pulse:
@@ -30,12 +30,18 @@ class Pulse:
             self._stopping.wait(min(self._timeout / 5, 60))
 
     def beat(self) -> None:
-        with suppress(OSError):
-            self._lease.pulse.touch()
+        """Send one beat. The lease's `pulse` is touched for its owner, or if the box has heard."""
+        if custody.is_ours(self._lease):
+            self._touch()
         grant = self._lease.grant()
         for address in grant.addresses if grant else ():
             with suppress(DdpwError):
                 watchdog.beat(address, self._lease.name, self._timeout)
+                self._touch()
+
+    def _touch(self) -> None:
+        with suppress(OSError):
+            self._lease.pulse.touch()
 
     def close(self, *, wait: bool = False) -> None:
         """Stop the heartbeat. With `wait`, no beat is sent after this returns."""

@@ -134,10 +134,12 @@ def _leave() -> None:
     patience = math.inf
     for lease in [lease for lease in list(_wards) if not lease.closed()]:
         try:
-            if (launch := lease.launch()) and not launch.end():
-                say(f"job {launch.job.id} ends with its caller. Fetching what it has written.")
+            if launch := lease.launch():
+                # An end may have come from a process that could not fetch the files.
+                if not (end := launch.end()):
+                    say(f"job {launch.job.id} ends with its caller. Fetching what it has written.")
                 why = "The job's caller exited, and without detach=True a job ends with it."
-                target.end_job(launch, cancelled(why), patience=patience)
+                target.end_job(launch, end or cancelled(why), patience=patience)
         except (Exception, KeyboardInterrupt, SystemExit):
             patience = -1
         with suppress(Exception, KeyboardInterrupt, SystemExit):
