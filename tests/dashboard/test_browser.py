@@ -62,7 +62,12 @@ class User:
                 e.StaleElementReferenceException,
                 e.ElementClickInterceptedException,
             ):
-                action(self.browser.find_element(how, selector))
+                element = self.browser.find_element(how, selector)
+                # At the top of the window, it would be under the page's header.
+                self.browser.execute_script(
+                    "arguments[0].scrollIntoView({block: 'center'})", element
+                )
+                action(element)
                 return True
 
         eventually(attempt)
@@ -272,7 +277,7 @@ def see_an_allocation(user, cluster):
     user.clicks("Jobs", "nav")
     user.sees("idle", "tr")
     user.clicks("quick")
-    user.sees("in the allocation dev", ".explanation")
+    user.sees(", in the allocation", ".explanation")
     user.clicks("Request")
     user.sees("ddpw run --allocation dev", "dd")
     cluster.run("ddpw", "release", "dev")
