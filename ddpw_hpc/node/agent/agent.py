@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import math
 import os
 import signal
@@ -131,6 +132,7 @@ class Agent:
             libraries.record(node.launch)
         self._check_torch_build()
         project_imports.work_ahead(self.job)
+        gc.freeze()  # A rank that looked through our objects would copy their pages of memory.
         self.check_in()
 
     def _prepare_again(self) -> None:
