@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 CLIENTS := $(VENV)/providers/.ready
 # Most cluster tests wait for Slurm's clock, so more run side by side than there are cores.
-JOBS ?= 5
+JOBS ?= 6
 # Libraries are compiled when first imported, since most of their files never are.
 unexport PYTHONDONTWRITEBYTECODE
 LIBRARIES := torch._dynamo, torch.distributed.fsdp, lightning, accelerate, wandb, sklearn.datasets, \

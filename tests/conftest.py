@@ -48,6 +48,10 @@ def _mostly_waits(item):
     )
 
 
+def _is_quick(item):
+    return not {"cluster", "torch", "slow"} & {mark.name for mark in item.iter_markers()}
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -59,6 +63,8 @@ def pytest_collection_modifyitems(items):
     step = 3 * len(items) // (4 * len(waiting) + 1) + 1
     for position, item in enumerate(waiting):
         items.insert(position * step, item)
+    # Quick tests come last, so that no core is idle while another finishes a long one.
+    items.sort(key=lambda item: item.path.parent.name == "cli" and _is_quick(item))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -23,7 +23,6 @@ from .monitor.patience import left_of, sitting_out
 from .monitor.results import attempt_of
 from .monitor.wait import polls, wait
 from .reports import explanation
-from .submit import relaunch, revisions
 from .trial import Trial, end_of, findings, last_metrics, stage_of
 
 
@@ -145,6 +144,8 @@ class Sweep(Stored):
 
         `changes` and `refresh` are as for `Job.retry`.
         """
+        from .submit import relaunch, revisions  # Watching a sweep needs none of this.
+
         revisions.platform_with(self._folder, changes)  # A mistake must not show after the wait.
         if attend(self._folder).reason != "completed":
             relaunch.relaunch(self._folder, changes, refresh=refresh)

@@ -101,8 +101,12 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
+def _fields_of(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
 def encode(record: Any) -> bytes:
-    return json.dumps({"format": FORMAT, **dataclasses.asdict(record)}).encode() + b"\n"
+    return json.dumps({"format": FORMAT, **_fields_of(record)}, default=_fields_of).encode() + b"\n"
 
 
 def write_with(path: Path, fill: Callable[[BinaryIO], object]) -> None:

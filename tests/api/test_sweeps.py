@@ -189,6 +189,15 @@ def test_quiet_trials_leave_one_file_and_each_runs_once(here):
     assert len(list(here.jobs()[0].glob("trials/*/*"))) == 1100
 
 
+def test_a_trial_does_not_collect_its_agents_garbage(here):
+    """Looking at the agent's objects would copy their pages, which triples a small trial's time."""
+    ((seen, spared),) = here.python("""
+        import gc
+        out(remote(lambda x: (len(gc.get_objects()), gc.get_freeze_count())).map([0]))
+    """)
+    assert seen < spared / 5
+
+
 def test_a_terminal_gets_a_progress_bar(here):
     main, side = pty.openpty()
     here.script("remote(time.sleep, name='[red]naps').map([0.3] * 3)")

@@ -18,7 +18,8 @@ def variables(platform: Platform, rank: int) -> dict[str, str]:
     defaults = {"PL_TRAINER_DEVICES": str(each), "PL_TRAINER_NUM_NODES": str(nodes)}
     if platform.world_size > 1 and device_type(platform) == "cpu":
         defaults |= {"PL_TRAINER_ACCELERATOR": "cpu", "ACCELERATE_USE_CPU": "true"}
-    own = without_outer_job(os.environ).keys() | platform.env.keys()
+    is_any_set = any(name in os.environ for name in defaults)  # Every trial comes this way.
+    own = {*platform.env, *(without_outer_job(os.environ) if is_any_set else ())}
     values = marked(
         {name: value for name, value in defaults.items() if name not in own}, "TRAINING"
     )
