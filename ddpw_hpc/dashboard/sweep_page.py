@@ -42,11 +42,25 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _is_measured(value: Any) -> bool:
+    return _is_number(value) or value in ("nan", "inf", "-inf")  # As `jsonable` spells them.
+
+
+def _sample(rows: list[Row], name: str) -> list[Row]:
+    """Return few enough rows to plot. The best, the worst and some that diverged are among them."""
+    finite = [row for row in rows if _is_number(row[name])]
+    diverged = [row for row in rows if not _is_number(row[name])]
+    step = len(rows) // _MOST_POINTS + 1
+    extremes = [pick(finite, key=lambda row: row[name]) for pick in (min, max) if finite]
+    chosen = {row["trial"] for row in (*finite[::step], *diverged[::step], *extremes)}
+    return [row for row in rows if row["trial"] in chosen]
+
+
 def _plot(rows: list[Row], columns: list[str], given: Given) -> dict[str, Any]:
     state = columns.index("state")
     across = [*columns[1:state], "trial"]
     measured = (*columns[state + 2 :], "seconds")
-    up = [name for name in measured if any(_is_number(row.get(name)) for row in rows)]
+    up = [name for name in measured if any(_is_measured(row.get(name)) for row in rows)]
     variety = {name: len({repr(row.get(name)) for row in rows}) for name in across[:-1]}
     x = given.text("x")
     x = x if x in across else next((name for name, n in variety.items() if n > 1), "trial")
@@ -54,6 +68,7 @@ def _plot(rows: list[Row], columns: list[str], given: Given) -> dict[str, Any]:
     few = (name for name, n in variety.items() if name != x and 1 < n <= _MOST_COLOURS)
     colour = given.text("colour") or next(few, "")
     colour = colour if colour in variety else ""
+    plotted = [row for row in rows if _is_measured(row.get(y))]
     points = [
         (
             row[x] if _is_number(row.get(x)) else sweep_table.cell(row.get(x)),
@@ -61,12 +76,11 @@ def _plot(rows: list[Row], columns: list[str], given: Given) -> dict[str, Any]:
             row["trial"],
             sweep_table.cell(row.get(colour)) if colour else "",
         )
-        for row in rows
-        if _is_number(row.get(y))
+        for row in _sample(plotted, y)
     ]
     return {"across": across, "up": up, "x": x, "y": y, "colour": colour} | {
-        "points": points[:: len(points) // _MOST_POINTS + 1],
-        "count": len(points),
+        "points": points,
+        "count": len(plotted),
     }
 
 

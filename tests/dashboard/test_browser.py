@@ -35,7 +35,7 @@ SWEEP = """
         print("trying", lr)
         for step in range(3): context().log(step=step, size=lr * step)
         (context().output_dir / "rate.txt").write_text(str(lr))
-        return {"loss": abs(lr - 0.01)}
+        return {"loss": abs(lr - 0.01), "norm": float("nan") if lr == 0.1 else lr}
     if __name__ == "__main__": out(f.submit_map([0.1, 0.001, 0.01], parallelism=1).id)
 """
 
@@ -187,6 +187,8 @@ def filter_and_open_the_sweep(user, sweep, downloads):
     user.presses(ENTER)
     eventually(lambda: len(user.texts(".plot a")) == 3)
     user.sees("lr (log scale)")
+    user.clicks("norm")
+    user.sees("Trial 0: lr 0.1, norm nan\u00d7", ".plot a")
     for order in (["2", "1", "0"], ["0", "1", "2"]):
         user.clicks("loss", "th")
         eventually(lambda order=order: user.texts("a.name") == order)

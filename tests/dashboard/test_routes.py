@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from ddpw_hpc.dashboard import sweep_page
+
 from ..renter import QUICK
 from ..sandbox import AWKWARD, REPOSITORY, eventually
 from .client import Server, network_of
@@ -166,6 +168,14 @@ def test_a_jobs_logs_files_and_charts(here):
     assert server.get(f"{route}/log")["size"] == 0
     server.get(f"{route}/log/download", 404)
     assert server.stop(signal.SIGTERM) == 143
+
+
+def test_the_plot_of_a_large_sweep_keeps_the_best_the_worst_and_a_diverged_trial(monkeypatch):
+    monkeypatch.setattr(sweep_page, "_MOST_POINTS", 4)
+    losses = [5, 0.1, "nan", 9, *[5] * 30]
+    rows = [{"trial": trial, "loss": loss} for trial, loss in enumerate(losses)]
+    kept = [row["loss"] for row in sweep_page._sample(rows, "loss")]
+    assert {0.1, "nan", 9} <= set(kept) and len(kept) < 10
 
 
 def test_a_sweep_whose_results_cannot_all_be_loaded(here):

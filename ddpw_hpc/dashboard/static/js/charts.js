@@ -31,6 +31,15 @@ function axes(x, y) {
 const dot = (x, y, [across, up], index, r) =>
   svg("circle", { class: tone(index), cx: percent(x.at(across)), cy: percent(100 - y.at(up)), r });
 
+/** A value that has no place on the scale gets a cross at the chart's edge. */
+const cross = (x, [across, up], index, title) =>
+  svg(
+    "text.cross",
+    { class: tone(index), x: percent(x.at(across)), y: up <= 0 || up === "-inf" ? "100%" : 0 },
+    title && svg("title", title),
+    "×",
+  );
+
 const legend = (names) =>
   names.length > 1 &&
   h(
@@ -87,14 +96,8 @@ function drawLines(title, lines, { across = {}, up = {}, include = [], where, sh
     own
       .filter((part) => part.length === 1 || part.at(-1) === series[i].at(-1))
       .map((part) => dot(x, y, part.at(-1), i, 3));
-  // A value that has no place on the scale gets a cross at the chart's edge.
-  const cross = ([step, value], i) =>
-    svg(
-      "text.cross",
-      { class: tone(i), x: percent(x.at(step)), y: value <= 0 || value === "-inf" ? "100%" : 0 },
-      svg("title", `${say(value)} at ${where(step)}`),
-      "×",
-    );
+  const crosses = (points, i) =>
+    points.filter((p) => !isDrawn(p)).map((p) => cross(x, p, i, `${say(p[1])} at ${where(p[0])}`));
   const [text, rule] = reading(pointed.get(title));
   return h(
     "figure.card.chart",
@@ -110,7 +113,7 @@ function drawLines(title, lines, { across = {}, up = {}, include = [], where, sh
       axes(x, y),
       svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, parts.map(path)),
       parts.map(dots),
-      series.map((points, i) => points.filter((p) => !isDrawn(p)).map((p) => cross(p, i))),
+      series.map(crosses),
       svg("line.rule", { y1: 0, y2: "100%", ...rule }),
     ),
     legend(names),
@@ -139,15 +142,20 @@ addEventListener("hashchange", () => pointed.clear());
 
 /** A point is a parameter, a result, a trial and the name of its colour. */
 export function scatter({ x: across, y: up, colour, points }, linkTo) {
-  const [x, y] = [0, 1].map((axis) => fitting(points.map((point) => point[axis])));
+  const values = points.map((point) => point[1]).filter(Number.isFinite);
+  const [x, y] = [points.map((point) => point[0]), values.length ? values : [0]].map(fitting);
   const groups = [...new Set(points.map((point) => point[3]))];
   const isColoured = groups.length <= TONES;
+  const shape = (point, index) =>
+    Number.isFinite(point[1])
+      ? dot(x, y, point, index, points.length > 200 ? 3 : 5)
+      : cross(x, point, index);
   const mark = (point) =>
     svg(
       "a",
       { href: linkTo(point[2]), tabindex: -1 },
       svg("title", `Trial ${point[2]}: ${across} ${number(point[0])}, ${up} ${number(point[1])}`),
-      dot(x, y, point, isColoured ? groups.indexOf(point[3]) : 0, points.length > 200 ? 3 : 5),
+      shape(point, isColoured ? groups.indexOf(point[3]) : 0),
     );
   return h(
     "figure.chart",
