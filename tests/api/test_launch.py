@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +23,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_a_script_submits_itself_and_exits_with_the_jobs_code(here):
     here.write("pkg/train.py", SCRIPT)
     done = here.run("python", "pkg/train.py", 0, AWKWARD)
@@ -51,6 +53,7 @@ def test_launch_refuses_what_makes_no_sense(here):
     assert "Put the code in a file" in at_prompt.stderr and not here.jobs()
 
 
+@pytest.mark.slow
 def test_metrics_span_attempts_ranks_and_trials(here):
     refused, job, series, trial, long = here.python("""
         def task():

@@ -63,6 +63,7 @@ def test_a_module_that_submits_on_import_is_stopped(here):
     assert len(here.jobs()) == 1
 
 
+@pytest.mark.slow
 def test_closures_partials_methods_and_guarded_functions(here):
     assert here.python("""
         import functools

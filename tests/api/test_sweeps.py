@@ -11,6 +11,7 @@ import pytest
 from ..sandbox import eventually
 
 
+@pytest.mark.slow
 def test_each_trial_is_a_clean_process(anywhere):
     results, logs, files, seeded = anywhere.python("""
         import random, numpy.random

@@ -216,6 +216,7 @@ def test_awkward_text_arrives_unchanged(anywhere):
     assert AWKWARD in anywhere.ddpw("ls").stdout
 
 
+@pytest.mark.slow
 def test_a_result_of_500_mb(here):
     assert here.python("""
         value = Wrapper(P(ipc_groups=None)).run(lambda: b"ab" * 250_000_000)

@@ -15,6 +15,7 @@ from ddpw_hpc.control.admin import doctor
 from ddpw_hpc.control.submit import submission
 
 
+@pytest.mark.slow
 def test_submit_prints_only_the_id_and_reports_are_json(here):
     done = here.ddpw("submit", "--name", "[bold]x", "--procs", "2", "--", "sh", "-c", "echo r$RANK")
     (job,) = done.stdout.splitlines()
@@ -40,6 +41,7 @@ def test_result_shows_values_and_fails_like_the_job(here):
     here.ddpw("wait", "good", "bad", code=5)
 
 
+@pytest.mark.slow
 def test_a_name_means_its_newest_job_and_a_prefix_must_be_unique(here):
     jobs = [here.submit("--name", "twin", "--", "true") for _ in range(2)]
     assert here.wait("twin")["id"] == jobs[1]

@@ -24,6 +24,7 @@ def fit(lr: float, seed: int, tag: str = "=1+1"):
 """
 
 
+@pytest.mark.slow
 def test_a_grid_over_a_function(anywhere):
     anywhere.write("train.py", TRAIN)
     done = anywhere.ddpw(

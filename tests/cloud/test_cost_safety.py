@@ -187,6 +187,7 @@ def test_the_watchdog_ends_a_box_whose_heartbeat_stops(renter, provider):
     renter.assert_clean(1)
 
 
+@pytest.mark.slow
 def test_a_box_that_the_provider_loses_fails_its_job(renter):
     cloud = renter.join("runpod")
     caller = renter.start()
@@ -227,6 +228,7 @@ def test_a_budget_stops_the_job_in_time_to_fetch_its_files(renter):
     renter.assert_clean(2)
 
 
+@pytest.mark.slow
 def test_a_changed_host_key_is_refused_and_a_failing_fetch_says_what_was_lost(renter):
     renter.join("runpod")
     flags = ("--gpus", "1", "--detach", "--time", "10m", "--set", "provisioning.fetch_timeout=1")

@@ -14,6 +14,7 @@ TRAIN = """
 """
 
 
+@pytest.mark.slow
 def test_configure_run_logs_and_kill_all(renter):
     cloud = renter.join("runpod")
     (renter.home / "config.toml").unlink()
@@ -45,6 +46,7 @@ def test_configure_run_logs_and_kill_all(renter):
 
 
 @pytest.mark.parametrize("provider", ["runpod", "vastai", "gcp", "colab"])
+@pytest.mark.slow
 def test_a_job_has_its_images_variables_and_its_failure_comes_back(renter, provider):
     renter.join(provider)
     error = renter.python("""

@@ -283,6 +283,7 @@ def test_failures_say_why_and_leave_nothing(host, tmp_path):
     assert "gamma-1.0" in installed(host.build(recipe))
 
 
+@pytest.mark.slow
 def test_a_python_without_pip(host, tmp_path):
     def without(*modules):
         hide = f"import sys; sys.modules.update(dict.fromkeys({modules}))"

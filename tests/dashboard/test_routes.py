@@ -97,6 +97,7 @@ FILES = """
 """
 
 
+@pytest.mark.slow
 def test_a_jobs_logs_files_and_charts(here):
     server, secret = Server(here), here.write("../secret.txt", "not the job's")
     here.write("files.py", FILES)

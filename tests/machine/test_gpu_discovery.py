@@ -31,6 +31,7 @@ def test_the_count_follows_the_mask(four_gpus, mask, count):
     assert f"this machine has {count} (CUDA_VISIBLE_DEVICES=" in done.stderr
 
 
+@pytest.mark.slow
 def test_rehearsed_nodes_get_their_own_gpus_and_their_use_is_reported(four_gpus):
     show = "echo $CUDA_VISIBLE_DEVICES $DDPW_DEVICE $DDPW_COMM_BACKEND; sleep 1.5"
     job = four_gpus.submit("--nodes", "2", "--gpus", "2", "--", "sh", "-c", show)
@@ -39,6 +40,7 @@ def test_rehearsed_nodes_get_their_own_gpus_and_their_use_is_reported(four_gpus)
     assert list(four_gpus.json("logs", job).values()) == expected
 
 
+@pytest.mark.slow
 def test_local_trials_and_executor_jobs_have_their_own_gpus(four_gpus):
     mapped, pooled = four_gpus.python("""
         def trial(name):

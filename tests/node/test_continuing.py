@@ -152,6 +152,7 @@ def test_ddpw_retry_uses_the_snapshot_and_the_checkpoints(anywhere):
     assert anywhere.wait(job)["state"] == "completed"
 
 
+@pytest.mark.slow
 def test_a_checkpoint_method_continues_a_task_where_retry_grants_another_attempt(here):
     resumed, unretried, unrelated, wrapped = here.python("""
         from types import SimpleNamespace

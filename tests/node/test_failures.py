@@ -94,6 +94,7 @@ def test_a_rank_that_vanishes_with_code_0_is_no_success(here):
 
 
 @pytest.mark.parametrize("generation", [1, 2], ids=["agent", "guard"])
+@pytest.mark.slow
 def test_nothing_survives_a_killed_agent_or_guard(anywhere, generation):
     anywhere.write("task.py", STUBBORN)
     job = anywhere.submit("task.py")

@@ -17,6 +17,7 @@ SHOW = """
 """
 
 
+@pytest.mark.slow
 def test_each_job_or_trial_has_its_run_and_the_key_stays_secret(here):
     here.write("../key", KEY)
     here.write(

@@ -86,6 +86,7 @@ def test_a_bad_template_is_refused(here, text, words):
     assert words in here.ddpw("script", "--set", "template=mine.j2", "train.py", code=2).stderr
 
 
+@pytest.mark.slow
 def test_text_is_written_as_utf8_in_an_ascii_locale(here):
     own = 'setup = ["echo \'größe\'"]\nenv = { A = "größe" }'
     here.write("ddpw.toml", f"[targets.slurm]\n{own}\n[targets.local]\n{own}")

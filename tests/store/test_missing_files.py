@@ -77,6 +77,7 @@ def test_a_task_in_its_caller_stores_none_and_a_result_outlasts_a_retry(here):
     assert nones == [None, None] and "that file is missing" in lost["text"] and kept == 7
 
 
+@pytest.mark.slow
 def test_another_hosts_result_is_waited_for_within_the_timeout(here):
     job = here.python("job = remote(lambda: 42).submit(); job.wait(); out(job.id)")
     launch = here.home / "jobs" / job / "launch-0"

@@ -318,6 +318,7 @@ def test_a_package_from_another_checkout_is_pointed_out(here):
         assert f"from {here.root}/first/src/pkg, and not from {here.dir}/src/pkg" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_retry_runs_the_submitted_code_after_a_purge_of_its_view(here):
     here.write("tools/lib.py", "print('old')")
     here.write("count.txt", "")
