@@ -66,7 +66,10 @@ class Lab:
 
     def hand_over(self, folder):
         """Give the lab's user the files that a test, which runs as root, has put in a folder."""
-        for parent, _, names in os.walk(folder) if self.user != "root" else ():
+        for parent, folders, names in os.walk(folder) if self.user != "root" else ():
+            if parent.endswith("/.ddpw") and os.lstat(parent).st_uid == USER_ID:
+                # Only the user writes these copies of ddpw_hpc, which are most of the files.
+                folders[:] = {*folders} - {"tools", "runtimes", "objects"}
             for path in (parent, *(os.path.join(parent, name) for name in names)):
                 with suppress(FileNotFoundError):
                     if os.lstat(path).st_uid == 0:

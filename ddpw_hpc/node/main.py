@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ..machine.exits import exit_with
+from ..machine.garbage import uncollected
 from ..machine.signals import Events
 from ..store import outages
 from ..store.folder import Attempt, Launch, Run, Worker, launch_at
@@ -19,15 +20,18 @@ def _attempt_at(launch: Launch, path: str) -> tuple[Run, Attempt]:
 
 def _step(step: str, launch: Launch, arguments: list[str]) -> int:
     if step == "supervise":
-        from .supervision.supervisor import supervise
+        with uncollected():
+            from .supervision.supervisor import supervise
 
         return supervise(launch)
     if step == "span":
-        from .supervision.multi_host import supervise_node
+        with uncollected():
+            from .supervision.multi_host import supervise_node
 
         return supervise_node(launch, arguments[0])
     if step == "begin":
-        from .supervision.batch_steps import begin
+        with uncollected():
+            from .supervision.batch_steps import begin
 
         return begin(launch)
     if step == "ray":
@@ -59,11 +63,13 @@ def _step(step: str, launch: Launch, arguments: list[str]) -> int:
 
         return store(launch.job, attempt)
     if step == "finish":
-        from .supervision.batch_steps import finish
+        with uncollected():
+            from .supervision.batch_steps import finish
 
         return finish(launch, run, attempt, status=int(arguments[1]))
     if step == "guard":
-        from .supervision.slurm_guard import guard_node
+        with uncollected():
+            from .supervision.slurm_guard import guard_node
 
         return guard_node(launch, run, attempt, partial(serve, launch, attempt))
     return serve(launch, attempt, int(arguments[1]), Events())
@@ -82,9 +88,10 @@ def serve(
 
 
 def _be_agent(launch: Launch, path: str, index: int, events: Events, relay: int | None) -> int:
-    from .agent.agent import Agent
-    from .agent.node_state import Node
-    from .agent.sweep_agent import SweepAgent
+    with uncollected():
+        from .agent.agent import Agent
+        from .agent.node_state import Node
+        from .agent.sweep_agent import SweepAgent
 
     run, attempt = _attempt_at(launch, path)
     node = Node.here(launch, attempt, index, events, relay)

@@ -25,7 +25,7 @@ _PATIENCE = 120.0  # A login node's start-up files can be slow.
 COMMAND = f"""sh -c 'echo; echo {_MARK.decode()}shell; read -r line; eval "$line"'"""
 
 _PROGRAM = f"""
-import os, sys
+import gc, os, sys
 if sys.version_info < (3, 10):
     sys.exit(3)
 home = os.path.expanduser(os.environ.get("DDPW_HOME") or "~/.ddpw")
@@ -48,7 +48,10 @@ if not os.path.exists(os.path.join(folder, "ddpw_node.py")):
             raise
 os.utime(folder)
 sys.path.insert(0, folder)
+gc.disable()
 from ddpw_hpc.control.server.loop import serve
+gc.freeze()
+gc.enable()
 tell(b"ready")
 serve()
 """

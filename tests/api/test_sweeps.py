@@ -192,11 +192,12 @@ def test_quiet_trials_leave_one_file_and_each_runs_once(here):
 
 def test_a_trial_does_not_collect_its_agents_garbage(here):
     """Looking at the agent's objects would copy their pages, which triples a small trial's time."""
-    ((seen, spared),) = here.python("""
+    ((seen, spared, collects),) = here.python("""
         import gc
-        out(remote(lambda x: (len(gc.get_objects()), gc.get_freeze_count())).map([0]))
+        def trial(x): return len(gc.get_objects()), gc.get_freeze_count(), gc.isenabled()
+        if __name__ == "__main__": out(remote(trial).map([0]))
     """)
-    assert seen < spared / 5
+    assert seen < spared / 5 and collects
 
 
 def test_a_terminal_gets_a_progress_bar(here):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import gc
 import importlib
 import os
 import pkgutil
@@ -12,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ...machine.garbage import uncollected
 from ...spec.environment import TORCHRUN_VARIABLES
 from ...spec.errors import DdpwError
 from ...spec.platform import Platform
@@ -36,13 +36,8 @@ def preload(platform: Platform, code: Code) -> str | None:
     if wanted not in _verdicts:
         # The caller may have found them in a folder of its own.
         sys.path[1:1] = [p for p in code.sys_path if p not in sys.path and installed_in(p)]
-        # Imports make no garbage worth collecting, and frozen objects stay shared after the fork.
-        gc.disable()
-        try:
+        with uncollected():
             why = _import(platform, code)
-        finally:
-            gc.freeze()
-            gc.enable()
         _verdicts[wanted] = why or _fork_hazard()
     return _verdicts[wanted]
 
