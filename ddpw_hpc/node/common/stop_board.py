@@ -25,9 +25,17 @@ def _folder() -> Path:
     return Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
 
 
+def _prefix(agent: int) -> str:
+    """Return how an agent's boards are named. Containers may share the folder and repeat an id."""
+    namespace = 0
+    with suppress(OSError):
+        namespace = os.stat("/proc/self/ns/pid").st_ino
+    return f"ddpw-board-{agent}-{namespace}-"
+
+
 def remove_boards_of(agent: int) -> None:
     """Delete the boards that the agent with this process id has left behind."""
-    for path in _folder().glob(f"ddpw-board-{agent}-*"):
+    for path in _folder().glob(f"{_prefix(agent)}*"):
         with suppress(OSError):
             path.unlink()
 
@@ -43,7 +51,7 @@ class Board:
     @staticmethod
     def create(ranks: int) -> Board:
         # The board is a file, so that a Python started by a shell script can find it too.
-        descriptor, path = tempfile.mkstemp(prefix=f"ddpw-board-{os.getpid()}-", dir=_folder())
+        descriptor, path = tempfile.mkstemp(prefix=_prefix(os.getpid()), dir=_folder())
         os.write(descriptor, bytes(8 * _WORDS * (ranks + 1)))
         os.close(descriptor)
         return Board(path)
