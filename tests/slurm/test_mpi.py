@@ -32,7 +32,13 @@ def mpi(cluster):
     cluster.env["UCX_TLS"] = "tcp,self"
     cluster.env["PATH"] += f":{folder}/bin"
     cluster.with_mpi4py = ["--set", f"interpreter={folder}/bin/python"]
-    return cluster
+    # MPICH leaves shared memory that is named for the Slurm job, and every lab repeats those ids.
+    hosts = ("login", "n1", "n2", "n3")
+    for host in hosts:
+        cluster.admin("mount", "-t", "tmpfs", "tmpfs", "/dev/shm", host=host)
+    yield cluster
+    for host in hosts:
+        cluster.admin("umount", "--lazy", "/dev/shm", host=host)
 
 
 def places(done):
