@@ -10,6 +10,7 @@ import os
 import sys
 from typing import Any
 
+from ..machine.garbage import uncollected
 from ..spec.errors import DdpwError, RemoteError, StoreError, UnreachableError, WaitTimeoutError
 from ..spec.messages import say
 
@@ -34,14 +35,11 @@ def _escape(error: Any) -> tuple[str | bytes, int]:
 
 
 def _dispatch() -> None:
-    # Skip garbage collection during imports and at exit, where it takes time and gains nothing.
-    gc.disable()
-    from .app import build
+    with uncollected():
+        from .app import build
 
-    program = build(sys.argv[1] if len(sys.argv) > 1 else None)
-    gc.freeze()
-    gc.enable()
-    atexit.register(gc.freeze)
+        program = build(sys.argv[1] if len(sys.argv) > 1 else None)
+    atexit.register(gc.freeze)  # Collecting garbage at the exit takes time and gains nothing.
     try:
         program(prog_name="ddpw")
     except DdpwError as error:

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """Collect no garbage during the block, and leave all that exists by its end alone for good.
+    """Pause the garbage collector during the block, and then hide all existing objects from it.
 
-    Imports make no garbage worth collecting, and such objects stay shared after a fork.
+    Imports make no garbage worth collecting, and hidden objects stay shared after a fork.
     """
     gc.disable()
     try:
