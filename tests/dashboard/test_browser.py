@@ -274,12 +274,12 @@ def switch_the_theme(user):
 
 
 def see_an_allocation(user, cluster):
-    cluster.run("ddpw", "allocate", "--name", "dev", "--target", "slurm", "--time", "20m")
+    held = cluster.run("ddpw", "allocate", "--name", "dev", "--target", "slurm", "--time", "20m")
     cluster.run("ddpw", "run", "--allocation", "dev", "--name", "quick", "--", "true")
     user.clicks("Jobs", "nav")
     user.sees("idle", "tr")
     user.clicks("quick")
-    user.sees(", in the allocation", ".explanation")
+    user.sees(f", in the allocation {held.stdout.strip()}.", ".explanation")
     user.clicks("Request")
     user.sees("ddpw run --allocation dev", "dd")
     cluster.run("ddpw", "release", "dev")
